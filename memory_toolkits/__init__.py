@@ -1,0 +1,1 @@
+"""Benchmark long-term memory layers for LLM agents."""

@@ -1,0 +1,1 @@
+"""The gateway that every chat and embedding call passes."""

@@ -1,0 +1,1 @@
+"""Memory layers: the interface, the registry and one module per layer."""

@@ -1,0 +1,1 @@
+"""Construction, search and evaluation, and the workspace that they write."""

@@ -1,0 +1,110 @@
+"""The plain data that passes between datasets, layers and scoring."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+MONTHS = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
+)  # fmt: skip
+
+
+def format_time(time: datetime) -> str:
+    """How every layer shows a time: `Mon 8 May 2023, 13:56`, whatever the locale."""
+    return (
+        f"{_WEEKDAYS[time.weekday()]} {time.day} {MONTHS[time.month - 1]} {time.year}, {time:%H:%M}"
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One message. Nothing in it, its id included, gives away a label."""
+
+    id: str
+    speaker: str
+    text: str
+    time: datetime | None = None
+    role: str = "user"
+    session: int = 1  # Conversation sessions count from 1, in time order.
+    position: int = 1  # Within the conversation session, from 1.
+    caption: str | None = None
+    image_query: str | None = None  # The search words that found the image.
+
+    @property
+    def body(self) -> str:
+        """The text and its image caption."""
+        return f"{self.text} [image: {self.caption}]".lstrip() if self.caption else self.text
+
+    @property
+    def spoken(self) -> str:
+        """The speaker and the body."""
+        return f"{self.speaker}: {self.body}"
+
+    @property
+    def dated(self) -> str:
+        """The time, the speaker and the body."""
+        return f"[{format_time(self.time)}] {self.spoken}" if self.time else self.spoken
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """All that a layer learns of a question."""
+
+    text: str
+    time: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Memory:
+    """One retrieved item.
+
+    `source_ids` is None where the layer cannot know them. `ranked` is false for what comes on top
+    of the best k, such as linked notes. A context budget keeps ranked memories first, in order,
+    and then the others by falling score.
+    """
+
+    content: str
+    shown: str  # The text that the answering model reads.
+    score: float | None = None
+    source_ids: tuple[str, ...] | None = None
+    ranked: bool = True
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Gold:
+    """A question's labels. Only scoring sees them."""
+
+    answer: str
+    category: str
+    evidence: tuple[str, ...] = ()  # The dataset's own turn ids, repaired.
+    abstention: bool = False  # The right reply is that the history does not say.
+    details: Mapping[str, Any] = field(default_factory=dict)  # JSON for one protocol's metrics.
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    id: str
+    query: Query
+    gold: Gold
+    adversarial: bool = False  # Left out unless asked for.
+    toolkit_metadata: Mapping[str, Any] = field(default_factory=dict)  # `qa_pair.metadata`
+
+
+@dataclass(frozen=True, slots=True)
+class Trajectory:
+    """One history, which gets a memory of its own, and the questions about it."""
+
+    id: str
+    turns: tuple[Turn, ...]
+    questions: tuple[Question, ...]
+    # Where the dataset's ids carry labels, layers get other ones.
+    label_free_id: str | None = None
+    dataset_turn_ids: Mapping[str, str] = field(default_factory=dict)  # By `Turn.id`.
+    toolkit_user_id: str | None = None
+
+    def dataset_turn_id(self, turn_id: str) -> str:
+        return self.dataset_turn_ids.get(turn_id, turn_id)

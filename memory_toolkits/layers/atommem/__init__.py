@@ -1,0 +1,1 @@
+"""AtomMem: atomic facts, events and temporal profiles (Yao et al., arXiv 2606.19847)."""

@@ -1,0 +1,1 @@
+"""Models that run in this process. Each loads its libraries and weights on first use."""

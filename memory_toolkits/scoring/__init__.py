@@ -1,0 +1,1 @@
+"""Metrics, prompts, judges and statistics."""

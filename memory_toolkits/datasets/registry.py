@@ -1,0 +1,62 @@
+"""Datasets by name."""
+
+import functools
+import threading
+from pathlib import Path
+
+from memory_toolkits.datasets.base import Dataset
+from memory_toolkits.errors import InputError, did_you_mean
+from memory_toolkits.plugins import resolve_plugin
+
+ENTRY_POINT_GROUP = "memory_toolkits.datasets"
+
+BUILT_IN = {
+    "LoCoMo": "memory_toolkits.datasets.locomo:LoCoMo",
+    "LongMemEval": "memory_toolkits.datasets.longmemeval:LongMemEval",
+    "JSONL": "memory_toolkits.datasets.jsonl:JSONL",
+}
+_PROTOCOLS = ("generic", "locomo", "longmemeval")
+_opening = threading.Lock()
+
+
+def find_dataset(name: str) -> type[Dataset]:
+    """The class of a built-in dataset, an entry point or `module:Class`."""
+    _, found = resolve_plugin(name, "dataset type", BUILT_IN, ENTRY_POINT_GROUP)
+    if not (isinstance(found, type) and issubclass(found, Dataset)):
+        raise InputError(f"'{name}' is not a subclass of memory_toolkits.Dataset.")
+    if missing := sorted(found.__abstractmethods__):
+        raise InputError(f"Dataset '{name}' does not implement {', '.join(missing)}.")
+    if found.protocol not in _PROTOCOLS:
+        raise InputError(
+            f"Dataset '{name}' has the protocol '{found.protocol}', not one of "
+            f"{', '.join(_PROTOCOLS)}.{did_you_mean(found.protocol, _PROTOCOLS)}"
+        )
+    return found
+
+
+def sample_path(dataset_type: str) -> Path:
+    """The small, model-written sample that ships in this dataset's format."""
+    sample = find_dataset(dataset_type).sample
+    if sample is None:
+        raise InputError(f"Dataset '{dataset_type}' has no sample. Give --dataset-path.")
+    return sample
+
+
+def open_dataset(dataset_type: str, path: str | Path | None = None) -> Dataset:
+    """The dataset in `path`, or the bundled sample. A process scans an unchanged file once."""
+    dataset_class = find_dataset(dataset_type)
+    path = sample_path(dataset_type) if path is None else Path(path).expanduser()
+    try:
+        status = path.stat() if path.is_file() else None
+    except OSError:
+        status = None  # Reading it gives the better message.
+    if status is None:
+        return dataset_class(path)
+    version = (path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    with _opening:
+        return _open_once(dataset_class, path, version)
+
+
+@functools.lru_cache(maxsize=8)
+def _open_once(dataset_class: type[Dataset], path: Path, version: object) -> Dataset:
+    return dataset_class(path)

@@ -1,0 +1,35 @@
+"""Says what is wrong with a piece of JSON without quoting it."""
+
+import json
+import re
+
+CUT_SHORT = "ends too early: it was cut short, perhaps by an interrupted download or write."
+
+# What the parser stopped at, and the usual reason.
+_HINTS = (
+    (r"//|/\*|#", "JSON has no comments."),
+    (r"['“”‘’]", 'JSON takes only straight "double quotes".'),
+    (r"True\b|False\b|None\b", "JSON spells these true, false and null."),
+    (r",\s*[\]}]", "Remove the comma before the closing bracket."),
+    (r"\\", "Write a backslash as \\\\."),
+)
+_UNFINISHED_TOKEN = re.compile(r"\s*(t|tru?|f|fal?|fals|n|nul?|-|\.|[eE][-+]?|\\?u\w{0,4})?\s*")
+
+
+def json_problem(error: ValueError, line: int = 1, column: int = 1) -> str:
+    """The rest of a sentence about the file. The text parsed began at `line` and `column`."""
+    if not isinstance(error, json.JSONDecodeError):
+        return "holds a number with too many digits."
+    if error.msg.startswith("Unterminated") or (
+        error.pos
+        and error.msg != "Extra data"
+        and _UNFINISHED_TOKEN.fullmatch(error.doc, error.pos)
+    ):
+        return CUT_SHORT
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        rest = "," + rest
+    hint = next((f" {hint}" for pattern, hint in _HINTS if re.match(pattern, rest)), "")
+    column = error.colno + (column - 1 if error.lineno == 1 else 0)
+    reason = error.msg.removesuffix(" at")
+    return f"is not valid JSON at line {line + error.lineno - 1}, column {column}: {reason}.{hint}"

@@ -42,6 +42,14 @@ class ItemError(MemtkError):
         return f"{self.kind}: {self.detail}" if self.detail else self.kind
 
 
+def disk_error(error: OSError) -> FatalError:
+    place = f" ({error.filename})" if error.filename else ""
+    return FatalError(
+        f"A file cannot be written or read{place}: {error.strerror or error}. "
+        "Free some space or mend the permissions, then run the same command again."
+    )
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that suggests the nearest choice, or nothing when none is near."""
     by_folded = {choice.casefold(): choice for choice in choices}

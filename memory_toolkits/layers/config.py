@@ -90,7 +90,8 @@ class LayerConfig(BaseModel):
         names = {
             name
             for name, field in type(self).model_fields.items()
-            if affects is next(
+            if affects
+            is next(
                 (mark for mark in field.metadata if isinstance(mark, Affects)), Affects.CONSTRUCTION
             )
         }

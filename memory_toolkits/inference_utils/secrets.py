@@ -1,0 +1,19 @@
+"""Keeps API keys out of messages."""
+
+import re
+
+# Anything shorter is a placeholder such as EMPTY, and hiding it would mangle ordinary words.
+_SHORTEST_KEY = 8
+_PASSWORD_IN_URL = re.compile(r"(?<=://)[^/@\s]+@")
+_known_keys: set[str] = set()
+
+
+def remember_secret(key: str) -> None:
+    if len(key) >= _SHORTEST_KEY:
+        _known_keys.add(key)
+
+
+def redact(text: str) -> str:
+    for key in sorted(_known_keys.copy(), key=len, reverse=True):
+        text = text.replace(key, "[key]")
+    return _PASSWORD_IN_URL.sub("", text)

@@ -1,0 +1,14 @@
+"""How the gateway behaves. None of it changes a result, so none of it is fingerprinted."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class GatewaySettings:
+    api_config_path: Path | None = None
+    max_concurrency: int = 16  # Requests in flight.
+    request_timeout: float = 120.0
+    retry_seconds: float = 40.0  # How long one request may wait between its attempts, in all.
+    max_cost: float | None = None  # Dollars.
+    prices_path: Path | None = None

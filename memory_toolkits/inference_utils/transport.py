@@ -1,0 +1,137 @@
+"""One HTTP exchange. The OpenAI SDK is not used: its retries, import time and patches stay out."""
+
+import contextlib
+import ipaddress
+import os
+import socket
+import threading
+import time
+import urllib.request
+import weakref
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import certifi
+import urllib3
+
+from memory_toolkits.inference_utils.endpoints import Endpoint
+
+_CONNECT_SECONDS = 10.0
+_LARGEST_BODY = 256 * 2**20
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    body: bytes
+    retry_after: float | None
+
+
+class NetworkError(Exception):
+    def __init__(self, detail: str, *, unreachable: bool = False, timed_out: bool = False) -> None:
+        super().__init__(detail)
+        self.unreachable = unreachable
+        self.timed_out = timed_out
+
+
+def _retry_after(headers: Any) -> float | None:
+    with contextlib.suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with contextlib.suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with contextlib.suppress(KeyError, ValueError):
+        return float(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    return None
+
+
+def _proxy_for(url: str) -> str | None:
+    parts = urlsplit(url)
+    host = parts.hostname or ""
+    with contextlib.suppress(ValueError):
+        if host == "localhost" or ipaddress.ip_address(host).is_loopback:
+            return None
+    if urllib.request.proxy_bypass(host):
+        return None
+    return urllib.request.getproxies().get(parts.scheme)
+
+
+def _basic_auth(url: str) -> str | None:
+    parts = urlsplit(url)
+    return f"{unquote(parts.username)}:{unquote(parts.password or '')}" if parts.username else None
+
+
+class Transport:
+    """Kept-alive connections to one endpoint, which `abort` can cut in mid-request."""
+
+    def __init__(self, endpoint: Endpoint, connections: int) -> None:
+        self._address = endpoint.address
+        self._query = urlsplit(endpoint.base_url).query
+        self._headers = {"Content-Type": "application/json", "User-Agent": "memory-toolkits"}
+        if credentials := _basic_auth(endpoint.base_url):
+            self._headers |= urllib3.make_headers(basic_auth=credentials)
+        elif endpoint.api_key:
+            self._headers["Authorization"] = f"Bearer {endpoint.api_key}"
+        self._sockets: weakref.WeakSet[socket.socket] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._pool = self._make_pool(connections)
+
+    def _make_pool(self, connections: int) -> urllib3.PoolManager:
+        options: dict[str, Any] = {
+            "maxsize": connections,
+            "retries": False,
+            "ca_certs": os.environ.get("SSL_CERT_FILE") or certifi.where(),
+        }
+        manager = urllib3.PoolManager(**options)
+        if proxy := _proxy_for(self._address):
+            headers = urllib3.make_headers(proxy_basic_auth=_basic_auth(proxy))
+            manager = urllib3.ProxyManager(proxy, proxy_headers=headers, **options)
+        pool = manager.connection_from_url(self._address)
+        sockets, lock = self._sockets, self._lock
+
+        class Tracked(pool.ConnectionCls):  # type: ignore[name-defined,misc]
+            def connect(self) -> None:
+                super().connect()
+                with lock:
+                    sockets.add(self.sock)
+
+        pool.ConnectionCls = Tracked
+        return manager
+
+    def exchange(self, route: str, body: bytes | None, timeout: float) -> Response:
+        deadline = time.monotonic() + timeout
+        try:
+            response = self._pool.urlopen(
+                "GET" if body is None else "POST",
+                f"{self._address}/{route}" + (f"?{self._query}" if self._query else ""),
+                body=body,
+                headers=self._headers,
+                timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_SECONDS), read=timeout),
+                redirect=False,  # A redirect would take the key elsewhere.
+                preload_content=False,
+            )
+            content = bytearray()
+            while chunk := response.read1(2**18):
+                content += chunk
+                if time.monotonic() > deadline or len(content) > _LARGEST_BODY:
+                    response.close()
+                    raise NetworkError("the reply never ended", timed_out=True)
+            response.release_conn()
+        except (urllib3.exceptions.ConnectTimeoutError, urllib3.exceptions.ProxyError) as error:
+            reason = error.__cause__ or type(error).__name__
+            raise NetworkError(f"cannot connect ({reason})", unreachable=True) from None
+        except urllib3.exceptions.ReadTimeoutError:
+            raise NetworkError(f"no reply within {timeout:g} s", timed_out=True) from None
+        except urllib3.exceptions.SSLError as error:
+            raise NetworkError(f"TLS failed ({error})", unreachable=True) from None
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise NetworkError(f"the connection broke ({type(error).__name__})") from None
+        return Response(response.status, bytes(content), _retry_after(response.headers))
+
+    def abort(self) -> None:
+        with self._lock:
+            sockets = list(self._sockets)
+        for connection in sockets:
+            with contextlib.suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)

@@ -1,0 +1,72 @@
+"""Runs the product as a user does, against the mock server."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+MODELS = ["--llm-model", "gpt-4o-mini", "--embedder", "text-embedding-3-small"]
+SEVEN_LAYERS = ["FullContext", "NaiveRAG", "AtomMem", "A-MEM", "MemZero", "MemZeroGraph", "LangMem"]
+
+
+def scripted_replies(body):
+    """Plausible replies to every built-in layer's prompts."""
+    for layer in ("atommem", "amem", "memzero", "langmem"):
+        reply = importlib.import_module(f"tests.support.{layer}_replies").reply(body)
+        if reply is not None:
+            return reply
+    return None
+
+
+def layer_flags(*layers):
+    return [word for layer in layers for word in ("--memory-type", layer)]
+
+
+def start_memtk(*arguments, cwd=None, env=None, **options):
+    return subprocess.Popen(
+        [sys.executable, "-m", "memory_toolkits", *map(str, arguments)],
+        cwd=cwd,
+        env={**os.environ, **(env or {})},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        **options,
+    )
+
+
+def run_memtk(*arguments, **options):
+    """The exit status and the output of `memtk` in a process of its own."""
+    process = start_memtk(*arguments, **options)
+    output = process.communicate()[0]
+    return process.returncode, output
+
+
+def leaderboard_rows(folder):
+    return json.loads((Path(folder) / "leaderboard.json").read_text(encoding="utf-8"))["rows"]
+
+
+def question_lines(folder):
+    with (Path(folder) / "questions.jsonl").open(encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def outcome(folder):
+    """All that two equal runs must agree on."""
+    counts = ("calls", "input_tokens", "output_tokens", "embedding_tokens")
+    rows = {
+        row["label"]: (
+            row["status"],
+            row["metrics"],
+            {stage: used and [used[n] for n in counts] for stage, used in row["usage"].items()},
+        )
+        for row in leaderboard_rows(folder)
+    }
+    fields = ("prediction", "context_tokens", "source_ids", "metrics", "error")
+    questions = {
+        (line["run_id"], line["question_id"]): [line[name] for name in fields]
+        for line in question_lines(folder)
+    }
+    return rows, questions

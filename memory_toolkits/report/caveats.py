@@ -1,0 +1,88 @@
+"""The sentences that go with a group's tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from memory_toolkits.report.formatting import counted, metric_title
+from memory_toolkits.report.groups import Group
+from memory_toolkits.report.rows import Row
+from memory_toolkits.scoring.definitions import METRICS
+
+_BASIS_TITLES = {
+    "protocol": "scoring rules",
+    "dataset_digest": "dataset file",
+    "qa_model": "answerer",
+    "judge_model": "judge",
+    "answer_prompt": "answer prompt",
+    "judge_prompt": "judge prompt",
+}
+
+_OTHER_FIGURES = {
+    "95% interval": "Cluster-robust by history, with a small-sample correction. It covers the "
+    "choice of histories and questions, not a model's randomness or a judge's errors.",
+    "Ties": "Rows that share a letter cannot be told apart by paired tests on the same "
+    "questions, at 5% after Holm's correction. That does not show them to be equal.",
+    "Context tokens": "The mean size of the memories shown to the answerer for one question.",
+    "Turns cited": "The mean number of distinct turns behind a question's ranked memories.",
+    "Cost": "Construction, search and answers, as first paid for. Judging is left out.",
+    "Time": "Wall time of a stage, summed over histories, which may have run side by side.",
+}
+
+
+def caveats(group: Group, groups: Sequence[Group]) -> list[str]:
+    """What to know before quoting the group. A remark that several rows share is made once."""
+    concerned: dict[str, list[str]] = defaultdict(list)
+    for row in group.rows:
+        for remark in _row_remarks(row, group.metric):
+            concerned[remark].append(row.label)
+    shared = [
+        f"{'All rows' if len(labels) == len(group.rows) > 1 else ', '.join(labels)}: {remark}"
+        for remark, labels in concerned.items()
+    ]
+    return [*_group_remarks(group, groups), *shared]
+
+
+def definitions(groups: Sequence[Group]) -> dict[str, str]:
+    """What each figure in the tables means."""
+    names = dict.fromkeys(name for group in groups for row in group.rows for name in row.samples)
+    return {metric_title(name): METRICS[name] for name in names if name in METRICS} | _OTHER_FIGURES
+
+
+def _group_remarks(group: Group, groups: Sequence[Group]) -> Iterator[str]:
+    for other in groups[: group.number - 1]:
+        names = [name for name, value in group.basis.items() if other.basis[name] != value]
+        differences = ", ".join(_BASIS_TITLES.get(name, name) for name in names)
+        if "dataset" not in names:
+            yield f"Not comparable with group {other.number}: they differ in {differences}."
+    if any(row.metrics[group.metric] and not row.intervals[group.metric] for row in group.rows):
+        yield "A score has no interval where it rests on one history or never varies."
+    if any(comparison.p_value is None for comparison in group.comparisons):
+        yield "One history is too few to test whether rows differ."
+    budgets = {row.settings.get("context_budget") for row in group.rows if row.rank}
+    if len(budgets) > 1:
+        yield "The ranked rows have different context budgets."
+
+
+def _row_remarks(row: Row, metric: str) -> Iterator[str]:
+    if row.status == "incomplete":
+        yield _incomplete(row)
+    elif row.metrics[metric] is None and not row.control:
+        yield f"Not ranked, since {metric} is not available."
+    if row.fallbacks:
+        yield f"Degraded by fallbacks ({_tally(row.fallbacks)})."
+    yield from row.notes
+
+
+def _incomplete(row: Row) -> str:
+    parts = [
+        f"{row.questions['scored']:,} of {counted(row.questions['expected'], 'question')} scored"
+    ]
+    if row.errors:
+        parts.append(f"{row.questions['failed']:,} failed ({_tally(row.errors)})")
+    if row.unfinished:
+        parts.append(f"{row.unfinished:,} not finished")
+    return f"Incomplete and not ranked: {', '.join(parts)}."
+
+
+def _tally(counts: dict[str, int]) -> str:
+    return ", ".join(f"{kind} x{count:,}" for kind, count in counts.items())

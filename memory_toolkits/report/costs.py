@@ -1,0 +1,67 @@
+"""Tokens, time and dollars by stage. What is unknown stays unknown."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from memory_toolkits.report.runs import results_of
+from memory_toolkits.results import STAGES, RunResult, StageCost, Usage
+
+# Judging measures a layer, and is no part of what the layer costs to use.
+METHOD_STAGES = ("construction", "search", "answer")
+
+
+@dataclass(frozen=True, slots=True)
+class StageUsage:
+    calls: int
+    input_tokens: int
+    output_tokens: int
+    embedding_tokens: int
+    cached_input_tokens: int
+    estimated: bool
+    seconds: float
+    dollars: float | None
+
+
+def usage_by_stage(run: RunResult) -> dict[str, StageUsage | None]:
+    return {stage: _stage_usage(run, stage) for stage in STAGES}
+
+
+def total(amounts: Iterable[float | None]) -> float | None:
+    """The sum, unless one of the amounts is unknown."""
+    parts = list(amounts)
+    return None if None in parts else sum((part or 0.0 for part in parts), 0.0)
+
+
+def method_dollars(usage: dict[str, StageUsage | None]) -> float | None:
+    return total(spent.dollars if (spent := usage[stage]) else None for stage in METHOD_STAGES)
+
+
+def _stage_usage(run: RunResult, stage: str) -> StageUsage | None:
+    costs = [t.stages[stage] for t in run.trajectories if stage in t.stages]
+    recorded = costs and len(costs) == len(run.trajectories)
+    return _add_up(costs) if recorded or _left_out(run, stage) else None
+
+
+def _left_out(run: RunResult, stage: str) -> bool:
+    """Whether the run has no such stage, which then cost nothing."""
+    if stage == "answer" and run.terms.qa_model is None:
+        return all(question.prediction is None for _, question in results_of(run))
+    return stage == "judge" and run.terms.judge_model is None
+
+
+def _add_up(costs: Sequence[StageCost]) -> StageUsage:
+    usage = [entry for cost in costs for entry in cost.usage if _was_used(entry)]
+    return StageUsage(
+        calls=sum(entry.calls for entry in usage),
+        input_tokens=sum(entry.input_tokens for entry in usage),
+        output_tokens=sum(entry.output_tokens for entry in usage),
+        embedding_tokens=sum(entry.embedding_tokens for entry in usage),
+        cached_input_tokens=sum(entry.cached_input_tokens for entry in usage),
+        estimated=any(entry.estimated for entry in usage),
+        seconds=sum((cost.seconds for cost in costs), 0.0),
+        dollars=total(entry.dollars for entry in usage),
+    )
+
+
+def _was_used(entry: Usage) -> bool:
+    return bool(entry.calls or entry.input_tokens or entry.output_tokens or entry.embedding_tokens)

@@ -1,0 +1,138 @@
+"""The files that programs read: JSON, CSV and JSON Lines."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, fields
+from typing import Any
+
+from memory_toolkits.report.caveats import caveats
+from memory_toolkits.report.costs import StageUsage
+from memory_toolkits.report.formatting import CAUSE_TITLES, printable, setting
+from memory_toolkits.report.groups import Group
+from memory_toolkits.report.rows import Row
+from memory_toolkits.report.runs import expected_questions, results_of
+from memory_toolkits.results import QuestionResult, RunResult
+from memory_toolkits.scoring.definitions import METRICS
+from memory_toolkits.storage import to_json
+
+FORMAT_VERSION = 1
+NOT_FINISHED = "run: not_finished: this question has no result yet"
+
+_IDENTITY = ("group", "rank", "ties", "label", "layer", "dataset", "control", "status")
+_FIGURES = (
+    "context_tokens", "turns_cited", "turns_shown", "search_seconds_p50", "search_seconds_p95",
+    "dollars", "dollars_per_correct",
+)  # fmt: skip
+_QUESTION_FIELDS = (
+    "category", "prediction", "context_tokens", "source_ids", "metrics", "error", "failure_cause",
+)  # fmt: skip
+
+
+def leaderboard_json(groups: Sequence[Group]) -> str:
+    rows = [row for group in groups for row in group.rows]
+    document = {
+        "format_version": FORMAT_VERSION,
+        "rows": [asdict(row) for row in rows],
+        "groups": [
+            {
+                "group": group.number,
+                "title": group.title,
+                "ranked_by": group.metric,
+                "comparisons": [asdict(comparison) for comparison in group.comparisons],
+                "caveats": caveats(group, groups),
+            }
+            for group in groups
+        ],
+        "definitions": {n: METRICS[n] for row in rows for n in row.metrics if n in METRICS},
+    }
+    return json.dumps(document, indent=2, default=str) + "\n"
+
+
+def flat_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """One record of scalars per row, all with the same keys."""
+    parts = [list(_flat_parts(row)) for row in rows]
+    names = [name for same in zip(*parts, strict=True) for part in same for name in part]
+    records = [{name: value for part in row for name, value in part.items()} for row in parts]
+    return [dict.fromkeys(names) | record for record in records]
+
+
+def _flat_parts(row: Row) -> Iterator[dict[str, Any]]:
+    yield {name: getattr(row, name) for name in _IDENTITY} | row.questions
+    scores: dict[str, float | None] = {}
+    for name, value in row.metrics.items():
+        low, high = row.intervals[name] or (None, None)
+        scores |= {name: value, f"{name}_low": low, f"{name}_high": high}
+    yield scores
+    yield {name: getattr(row, name) for name in _FIGURES}
+    yield {
+        f"{stage}_{field.name}": getattr(spent, field.name, None)
+        for stage, spent in row.usage.items()
+        for field in fields(StageUsage)
+    }
+    yield {f"missed_{cause}": row.failure_causes.get(cause, 0) for cause in CAUSE_TITLES}
+    yield {"fallbacks": sum(row.fallbacks.values())}
+    for_category = ((f"by_category.{name}", metrics) for name, metrics in row.by_category.items())
+    yield {f"{p}.{name}": m.get(name) for p, m in for_category for name in row.samples}
+    audited = row.without_errata.metrics if row.without_errata else {}
+    yield {f"without_errata.{name}": audited[name] for name in row.samples if name in audited}
+    yield {
+        f"settings.{name}": setting(value) if isinstance(value, list | tuple | dict) else value
+        for name, value in row.settings.items()
+    }
+    yield {**row.terms, "notes": " ".join(row.notes), "run_id": row.run_id}
+
+
+def leaderboard_csv(rows: Sequence[Row]) -> str:
+    records = flat_records(rows)
+    stream = io.StringIO()
+    writer = csv.writer(stream)
+    writer.writerow(map(_spreadsheet_cell, records[0] if records else _IDENTITY))
+    writer.writerows(map(_spreadsheet_cell, record.values()) for record in records)
+    return stream.getvalue()
+
+
+def _spreadsheet_cell(value: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    if not isinstance(value, str):
+        return value
+    is_formula = value.lstrip().startswith(tuple("=+-@＝＋－＠"))
+    return "'" * is_formula + printable(value)
+
+
+def question_lines(row: Row, run: RunResult) -> Iterator[dict[str, Any]]:
+    """A record for every expected question, so that a partial run cannot pass for a whole one."""
+    results = {(trajectory, q.question_id): q for trajectory, q in results_of(run)}
+    unfinished = dict.fromkeys(_QUESTION_FIELDS) | {"metrics": {}, "error": NOT_FINISHED}
+    for trajectory_id, question_id in expected_questions(run):
+        result = results.get((trajectory_id, question_id))
+        yield {
+            "run_id": row.run_id,
+            "label": row.label,
+            "layer": row.layer,
+            "trajectory_id": trajectory_id,
+            "question_id": question_id,
+            **({n: getattr(result, n) for n in _QUESTION_FIELDS} if result else unfinished),
+        }
+
+
+def hypotheses(run: RunResult) -> list[dict[str, Any]]:
+    """The answers in the shape that LongMemEval's own scripts read."""
+    answered = (q for _, q in results_of(run) if q.prediction is not None)
+    return [_hypothesis(question, run.terms.judge_model) for question in answered]
+
+
+def _hypothesis(question: QuestionResult, judge: str | None) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "question_id": question.question_id,
+        "hypothesis": question.prediction,
+    }
+    verdict = question.metrics.get("judge_accuracy")
+    if verdict is not None and question.error is None:
+        record["autoeval_label"] = {"model": judge, "label": bool(verdict)}
+    return record
+
+
+def json_lines(records: Iterable[dict[str, Any]]) -> bytes:
+    return b"".join(to_json(record) + b"\n" for record in records)

@@ -1,0 +1,76 @@
+"""How names, numbers and users' text are written, the same in every table."""
+
+import json
+import re
+from typing import Any
+
+MISSING = "-"
+
+METRIC_TITLES = {
+    "judge_accuracy": "Judge accuracy",
+    "f1": "F1",
+    "f1_set": "Set F1",
+    "bleu1": "BLEU-1",
+    "rouge2": "ROUGE-2",
+    "rougeL": "ROUGE-L",
+    "meteor": "METEOR",
+    "sbert": "SBERT",
+    "evidence_recall": "Evidence recall",
+    "context_recall": "Context recall",
+}
+
+CAUSE_TITLES = {
+    "not_stored": "Never stored",
+    "not_retrieved": "Not retrieved",
+    "cut_by_budget": "Cut by budget",
+    "wrong_answer": "Wrong answer",
+    "unknown": "Cause unknown",
+}
+
+# Control characters, line separators, overrides of the writing direction and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever could steer a terminal spelt out as an escape."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def metric_title(name: str) -> str:
+    return METRIC_TITLES.get(name, name)
+
+
+def setting(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def counted(count: int, singular: str, plural: str | None = None) -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def fraction(value: float) -> str:
+    return f"{value:.3f}"
+
+
+def whole(value: float) -> str:
+    return f"{value:,.0f}"
+
+
+def tenths(value: float) -> str:
+    return f"{value:,.1f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.{1 if 0 < seconds < 0.01 else 0}f} ms"
+    if seconds < 600:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def money(dollars: float) -> str:
+    """Two significant digits at least, so that a small cost never reads as free."""
+    if dollars == 0 or dollars >= 0.1:
+        return f"${dollars:,.2f}"
+    exponent = int(f"{dollars:.1e}".partition("e")[2])
+    return f"${dollars:.{1 - exponent}f}"

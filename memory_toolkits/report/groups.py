@@ -1,0 +1,139 @@
+"""Sorts rows into groups that met on equal terms, and ranks and tests within each."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from memory_toolkits.report.formatting import counted
+from memory_toolkits.report.rows import Row
+from memory_toolkits.report.runs import expected_questions, results_of
+from memory_toolkits.results import RunResult
+from memory_toolkits.scoring.statistics import ALPHA, holm, paired_p_value, tie_letters
+from memory_toolkits.storage import digest
+
+RANKING_METRICS = ("judge_accuracy", "f1", "evidence_recall")
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    """A paired test. The rows are named by `run_id`, the higher ranked one first."""
+
+    first: str
+    second: str
+    difference: float
+    p_value: float | None
+    p_holm: float | None
+
+    @property
+    def significant(self) -> bool:
+        return self.p_holm is not None and self.p_holm < ALPHA
+
+
+@dataclass(slots=True)
+class Group:
+    number: int
+    title: str
+    basis: dict[str, str | None]  # All that its rows have in common.
+    metric: str  # What its rows are ranked by.
+    rows: list[Row]  # Ranked rows, then the unranked, then the controls.
+    comparisons: list[Comparison]
+
+
+def form_groups(rows: Sequence[Row], runs: dict[str, RunResult]) -> list[Group]:
+    """Also fills in each row's `group`, `rank` and `ties`."""
+    bases = {row.run_id: _basis(runs[row.run_id]) for row in rows}
+    members: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        members[digest(bases[row.run_id])].append(row)
+    groups = []
+    for number, same in enumerate(members.values(), start=1):
+        metric = _ranking_metric(same)
+        ordered = sorted(same, key=lambda row: _order(row, metric))  # noqa: B023
+        ranked = [row for row in ordered if _is_ranked(row, metric)]
+        for row in ordered:
+            row.group = number
+        _assign_ranks(ranked, metric)
+        comparisons = _compare([runs[row.run_id] for row in ranked], metric)
+        _assign_ties(ranked, comparisons)
+        run = runs[same[0].run_id]
+        title = f"Group {number}: {_title(run)}" if len(members) > 1 else _title(run)
+        groups.append(Group(number, title, bases[run.run_id], metric, ordered, comparisons))
+    return groups
+
+
+def _basis(run: RunResult) -> dict[str, str | None]:
+    questions = digest(sorted(expected_questions(run)))
+    return {"dataset": run.dataset, "protocol": run.protocol, "questions": questions} | dict(
+        run.terms
+    )
+
+
+def _title(run: RunResult) -> str:
+    questions = expected_questions(run)
+    histories = counted(len({trajectory for trajectory, _ in questions}), "history", "histories")
+    parts = [f"{run.dataset}, {counted(len(questions), 'question')} on {histories}"]
+    if run.terms.qa_model:
+        parts.append(f"answered by {run.terms.qa_model}")
+    elif all(question.prediction is None for _, question in results_of(run)):
+        parts.append("retrieval only")
+    if run.terms.judge_model:
+        parts.append(f"judged by {run.terms.judge_model}")
+    return ", ".join(parts)
+
+
+def _ranking_metric(rows: Sequence[Row]) -> str:
+    for name in RANKING_METRICS:
+        if any(row.metrics[name] is not None for row in rows):
+            return name
+    return "judge_accuracy" if rows[0].terms["judge_model"] else "evidence_recall"
+
+
+def _is_ranked(row: Row, metric: str) -> bool:
+    return not row.control and row.status != "incomplete" and row.metrics[metric] is not None
+
+
+def _order(row: Row, metric: str) -> tuple[bool, bool, float, str]:
+    return row.control, not _is_ranked(row, metric), -_rounded(row, metric), row.label
+
+
+def _rounded(row: Row, metric: str) -> float:
+    """The order of summation must not decide a rank."""
+    return round(row.metrics[metric] or 0.0, 12)
+
+
+def _assign_ranks(ranked: Sequence[Row], metric: str) -> None:
+    scores = [_rounded(row, metric) for row in ranked]
+    for row, score in zip(ranked, scores, strict=True):
+        row.rank = scores.index(score) + 1
+
+
+def _compare(runs: Sequence[RunResult], metric: str) -> list[Comparison]:
+    if len(runs) < 2:
+        return []
+    keys = expected_questions(runs[0])
+    clusters = np.unique([trajectory for trajectory, _ in keys], return_inverse=True)[1]
+    scores = {}
+    for run in runs:
+        by_key = {(t, q.question_id): q.metrics.get(metric) for t, q in results_of(run)}
+        scores[run.run_id] = np.array([by_key[key] for key in keys], dtype=float)
+    pairs = list(combinations(scores, 2))
+    means, p_values = [], []
+    for first, second in pairs:
+        differences = scores[first] - scores[second]
+        paired = ~np.isnan(differences)
+        means.append(float(differences[paired].mean()) if paired.any() else 0.0)
+        p_values.append(paired_p_value(differences[paired], clusters[paired]))
+    tests = zip(pairs, means, p_values, holm(p_values), strict=True)
+    return [Comparison(*pair, mean, p, adjusted) for pair, mean, p, adjusted in tests]
+
+
+def _assign_ties(ranked: Sequence[Row], comparisons: Sequence[Comparison]) -> None:
+    if not comparisons:
+        return
+    place = {row.run_id: index for index, row in enumerate(ranked)}
+    different = [(place[c.first], place[c.second]) for c in comparisons if c.significant]
+    for row, letters in zip(ranked, tie_letters(len(ranked), different), strict=True):
+        row.ties = letters

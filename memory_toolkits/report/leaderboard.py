@@ -1,0 +1,94 @@
+"""Turns runs into the leaderboard and writes its files."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memory_toolkits.errors import FatalError
+from memory_toolkits.report import documents, exports
+from memory_toolkits.report.groups import form_groups
+from memory_toolkits.report.rows import Row, summarise
+from memory_toolkits.report.runs import merge_runs, results_of, unique_labels
+from memory_toolkits.results import RunResult
+from memory_toolkits.storage import digest, safe_name, write_atomically
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from rich.console import Console
+
+
+class Leaderboard:
+    """Runs, summed up, ranked and compared. Makes no model call.
+
+    `errata` names an audit of the gold answers; rows then also hold their scores without the
+    questions that it rejects.
+    """
+
+    def __init__(self, runs: Sequence[RunResult], *, errata: Path | None = None) -> None:
+        merged = merge_runs(runs)
+        self._runs = {run.run_id: run for run in merged}
+        self._faulty = _faulty_questions(merged, errata)
+        rows = [
+            summarise(run, label, self._faulty[run.run_id])
+            for run, label in zip(merged, unique_labels(merged), strict=True)
+        ]
+        self._groups = form_groups(rows, self._runs)
+        self.rows: list[Row] = [row for group in self._groups for row in group.rows]
+
+    def write(self, output_dir: Path | str) -> list[Path]:
+        """Write the leaderboard's files, each whole or not at all, and return their paths."""
+        paths = []
+        for name, content in self._files():
+            path = Path(output_dir, name)
+            try:
+                write_atomically(path, content)
+            except OSError as error:
+                raise FatalError(f"Cannot write {path}: {error.strerror}.") from error
+            paths.append(path)
+        return paths
+
+    def print(self, console: "Console | None" = None) -> None:
+        """Show the tables in the terminal."""
+        from rich.console import Console
+
+        from memory_toolkits.report.terminal import print_groups
+
+        print_groups(self._groups, console or Console())
+
+    def to_frame(self) -> "DataFrame":
+        """A pandas DataFrame with the columns of leaderboard.csv."""
+        from pandas import DataFrame
+
+        return DataFrame(exports.flat_records(self.rows))
+
+    def _files(self) -> Iterator[tuple[str, bytes | str]]:
+        questions = (
+            line
+            for row in self.rows
+            for line in exports.question_lines(row, self._runs[row.run_id])
+        )
+        yield "leaderboard.json", exports.leaderboard_json(self._groups)
+        yield "leaderboard.md", documents.markdown(self._groups)
+        yield "leaderboard.csv", exports.leaderboard_csv(self.rows)
+        yield "leaderboard.tex", documents.latex(self._groups)
+        yield "questions.jsonl", exports.json_lines(questions)
+        yield from self._hypothesis_files()
+
+    def _hypothesis_files(self) -> Iterator[tuple[str, bytes]]:
+        # Some file systems ignore case.
+        uses = Counter(safe_name(row.label).casefold() for row in self.rows)
+        for row in self.rows:
+            run, name = self._runs[row.run_id], safe_name(row.label)
+            if run.protocol == "longmemeval" and (answers := exports.hypotheses(run)):
+                suffix = "" if uses[name.casefold()] == 1 else f"-{digest(row.run_id)[:8]}"
+                yield f"hypotheses/{name}{suffix}.jsonl", exports.json_lines(answers)
+
+
+def _faulty_questions(runs: Sequence[RunResult], errata: Path | None) -> dict[str, set[str]]:
+    if errata is None:
+        return {run.run_id: set() for run in runs}
+    from memory_toolkits.scoring.errata import load_errata
+
+    audit = load_errata(Path(errata))
+    return {run.run_id: audit.faulty(q for _, q in results_of(run)) for run in runs}

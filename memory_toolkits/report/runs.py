@@ -1,0 +1,94 @@
+"""Prepares runs for the leaderboard: one per `run_id`, each with a label of its own."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from memory_toolkits.report.formatting import setting
+from memory_toolkits.results import QuestionResult, RunResult, TrajectoryResult
+
+QuestionKey = tuple[str, str]  # Trajectory id, question id.
+
+
+def results_of(run: RunResult) -> Iterator[tuple[str, QuestionResult]]:
+    """Each question's result, after its trajectory's id."""
+    for trajectory in run.trajectories:
+        for question in trajectory.questions:
+            yield trajectory.trajectory_id, question
+
+
+def expected_questions(run: RunResult) -> list[QuestionKey]:
+    """Every question that the run set out to answer, with or without a result."""
+    planned = [(trajectory, name) for trajectory, names in run.expected.items() for name in names]
+    finished = [(trajectory, question.question_id) for trajectory, question in results_of(run)]
+    return list(dict.fromkeys(planned + finished))
+
+
+def merge_runs(runs: Iterable[RunResult]) -> list[RunResult]:
+    """Join the parts of a run that different folders hold. No trajectory counts twice."""
+    parts: dict[str, list[RunResult]] = defaultdict(list)
+    for run in runs:
+        parts[run.run_id].append(run)
+    return [same[0] if len(same) == 1 else _merge(same) for same in parts.values()]
+
+
+def _merge(parts: Sequence[RunResult]) -> RunResult:
+    expected: dict[str, dict[str, None]] = defaultdict(dict)
+    versions: dict[str, list[TrajectoryResult]] = defaultdict(list)
+    for part in parts:
+        for trajectory_id, question_id in expected_questions(part):
+            expected[trajectory_id][question_id] = None
+        for trajectory in part.trajectories:
+            versions[trajectory.trajectory_id].append(trajectory)
+    merged = {
+        "expected": {trajectory_id: list(names) for trajectory_id, names in expected.items()},
+        "trajectories": [max(copies, key=_scored_count) for copies in versions.values()],
+        "notes": list(dict.fromkeys(note for part in parts for note in part.notes)),
+    }
+    return parts[0].model_copy(update=merged)
+
+
+def _scored_count(trajectory: TrajectoryResult) -> int:
+    return sum(question.error is None for question in trajectory.questions)
+
+
+def unique_labels(runs: Sequence[RunResult]) -> list[str]:
+    """Each run's label, followed where it is shared by the settings that tell the runs apart."""
+    namesakes: dict[str, list[RunResult]] = defaultdict(list)
+    for run in runs:
+        namesakes[run.label].append(run)
+    by_id: dict[str, str] = {}
+    for label, same in namesakes.items():
+        for run, marks in zip(same, _distinguishing_marks(same), strict=True):
+            by_id[run.run_id] = " ".join([label, *marks])
+    uses = Counter(by_id.values())
+    labels = [by_id[run.run_id] for run in runs]
+    return [
+        label if uses[label] == 1 else f"{label} run={run.run_id}"
+        for run, label in zip(runs, labels, strict=True)
+    ]
+
+
+def _distinguishing_marks(runs: Sequence[RunResult]) -> list[tuple[str, ...]]:
+    traits = [_traits(run) for run in runs] if len(runs) > 1 else [{}]
+    names = ["dataset", *(name for run in runs for name in run.settings), *traits[0]]
+    marks: list[tuple[str, ...]] = [() for _ in runs]
+    for name in dict.fromkeys(names):
+        longer = [
+            old if trait.get(name) is None else (*old, f"{name}={setting(trait[name])}")
+            for old, trait in zip(marks, traits, strict=True)
+        ]
+        if len(set(longer)) > len(set(marks)):
+            marks = longer
+    return marks
+
+
+def _traits(run: RunResult) -> dict[str, Any]:
+    return {
+        "dataset": run.dataset,
+        **run.settings,
+        "qa_model": run.terms.qa_model,
+        "judge_model": run.terms.judge_model,
+        "questions": len(expected_questions(run)),
+        **{name: value[:8] for name, value in run.terms if value and not name.endswith("_model")},
+    }

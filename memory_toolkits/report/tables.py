@@ -1,0 +1,203 @@
+"""A group's figures as tables, which the terminal, Markdown, LaTeX and HTML each lay out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from memory_toolkits.report import formatting as fmt
+from memory_toolkits.report.costs import StageUsage
+from memory_toolkits.report.groups import Group
+from memory_toolkits.report.rows import Row
+from memory_toolkits.results import STAGES
+from memory_toolkits.scoring.statistics import Interval
+
+
+@dataclass(frozen=True, slots=True)
+class Cell:
+    text: str
+    value: float | None = None  # What it sorts by.
+    interval: Interval | None = None
+
+    @property
+    def full_text(self) -> str:
+        if self.interval is None:
+            return self.text
+        return f"{self.text} [{fmt.fraction(self.interval[0])}, {fmt.fraction(self.interval[1])}]"
+
+
+@dataclass(frozen=True, slots=True)
+class Column:
+    title: str
+    cells: list[Cell]  # One for each of the group's rows.
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    title: str
+    columns: list[Column]  # Those after the rank and the label. Empty if there is nothing to show.
+    note: str = ""
+
+
+def ranking(group: Group) -> Table:
+    rows = group.rows
+    others = [name for name in ("f1", "evidence_recall") if name != group.metric]
+    others = others if group.metric != "evidence_recall" else ["context_recall"]
+    columns = [
+        Column("Ties", [Cell(row.ties or fmt.MISSING) for row in rows]),
+        *(_metric(rows, name) for name in others),
+        _numbers("Context tokens", (row.context_tokens for row in rows), fmt.whole),
+    ]
+    if any(row.status == "incomplete" for row in rows):
+        columns.append(Column("Scored", [_scored(row) for row in rows]))
+    notes = []
+    if any(row.intervals[group.metric] for row in rows):
+        notes.append("Brackets hold 95% intervals.")
+    if group.comparisons:
+        notes.append("Rows that share a letter cannot be told apart.")
+    return Table("Ranking", [_metric(rows, group.metric), *_filled(columns)], " ".join(notes))
+
+
+def all_scores(group: Group) -> Table:
+    names = dict.fromkeys(name for row in group.rows for name in row.metrics)
+    return Table("All scores", _filled(_metric(group.rows, name) for name in names))
+
+
+def by_category(group: Group) -> Table:
+    rows, metric = group.rows, group.metric
+    sizes = {
+        name: max(row.category_questions.get(name, 0) for row in rows)
+        for name in sorted({name for row in rows for name in row.by_category})
+    }
+    columns = [
+        Column(f"{name} ({size:,})", [_category_score(row, name, metric) for row in rows])
+        for name, size in sizes.items()
+    ]
+    return Table(f"{fmt.metric_title(metric)} by category (questions)", _filled(columns))
+
+
+def errata(group: Group) -> Table:
+    rows, metric = group.rows, group.metric
+    audited = [row.without_errata for row in rows]
+    if not any(audited):
+        return Table("Errata", [])
+    kept = [_score(s.metrics[metric], s.intervals[metric]) if s else _score(None) for s in audited]
+    left_out = [
+        row.questions["scored"] - scores.questions if scores else 0
+        for row, scores in zip(rows, audited, strict=True)
+    ]
+    columns = [
+        Column("All questions", _metric(rows, metric).cells),
+        Column("Without errata", kept),
+        _numbers("Left out", left_out, fmt.whole),
+    ]
+    return Table(f"{fmt.metric_title(metric)} with and without faulty gold answers", columns)
+
+
+def retrieval(group: Group) -> Table:
+    rows = group.rows
+    columns = [
+        _metric(rows, "evidence_recall"),
+        _numbers("Turns cited", (row.turns_cited for row in rows), fmt.tenths),
+        _metric(rows, "context_recall"),
+        _numbers("Turns shown", (row.turns_shown for row in rows), fmt.tenths),
+        _numbers("Search p50", (row.search_seconds_p50 for row in rows), fmt.duration),
+        _numbers("Search p95", (row.search_seconds_p95 for row in rows), fmt.duration),
+    ]
+    return Table("Retrieval", _filled(columns))
+
+
+def failure_causes(group: Group) -> Table:
+    columns = [
+        _numbers(title, (row.failure_causes.get(cause, 0) for row in group.rows), fmt.whole)
+        for cause, title in fmt.CAUSE_TITLES.items()
+        if any(cause in row.failure_causes for row in group.rows)
+    ]
+    return Table("Why questions were missed", columns)
+
+
+def tokens(group: Group) -> Table:
+    columns = _by_stage(group, _tokens)
+    note = "Input, output and embedding tokens together."
+    if any(cell.text.startswith("~") for column in columns for cell in column.cells):
+        note += " ~ marks an estimate."
+    return Table("Tokens by stage", columns, note)
+
+
+def time(group: Group) -> Table:
+    return Table(
+        "Time by stage", _by_stage(group, lambda u: Cell(fmt.duration(u.seconds), u.seconds))
+    )
+
+
+def dollars(group: Group) -> Table:
+    rows = group.rows
+    if not any(spent and spent.dollars != 0 for row in rows for spent in row.usage.values()):
+        return Table("Cost by stage", [])
+    per_correct = _numbers("Per correct", (row.dollars_per_correct for row in rows), fmt.money)
+    columns = [
+        *_by_stage(group, lambda spent: _dollars(spent.dollars, spent.estimated)),
+        Column("Cost", [_dollars(row.dollars) for row in rows]),
+        *_filled([per_correct]),
+    ]
+    return Table(
+        "Cost by stage", columns, "Cost, in all and per correct answer, leaves out judging."
+    )
+
+
+def every_table(group: Group) -> list[Table]:
+    makers = (
+        ranking, by_category, errata, all_scores, retrieval, failure_causes, tokens, time, dollars,
+    )  # fmt: skip
+    return [table for make in makers if (table := make(group)).columns]
+
+
+def rank_text(row: Row) -> str:
+    return str(row.rank or fmt.MISSING)
+
+
+def _score(value: float | None, interval: Interval | None = None) -> Cell:
+    return Cell(fmt.MISSING) if value is None else Cell(fmt.fraction(value), value, interval)
+
+
+def _metric(rows: Sequence[Row], name: str) -> Column:
+    cells = [_score(row.metrics.get(name), row.intervals.get(name)) for row in rows]
+    return Column(fmt.metric_title(name), cells)
+
+
+def _category_score(row: Row, category: str, metric: str) -> Cell:
+    if category not in row.by_category:
+        return _score(None)
+    return _score(row.by_category[category][metric], row.category_intervals[category][metric])
+
+
+def _scored(row: Row) -> Cell:
+    return Cell("{scored}/{expected}".format_map(row.questions), row.questions["scored"])
+
+
+def _numbers(title: str, values: Iterable[float | None], write: Callable[[float], str]) -> Column:
+    return Column(title, [Cell(fmt.MISSING if v is None else write(v), v) for v in values])
+
+
+def _filled(columns: Iterable[Column]) -> list[Column]:
+    return [column for column in columns if any(c.text != fmt.MISSING for c in column.cells)]
+
+
+def _by_stage(group: Group, cell: Callable[[StageUsage], Cell]) -> list[Column]:
+    """A column for each stage that the group ran."""
+    columns = []
+    for stage in STAGES:
+        usage = [row.usage[stage] for row in group.rows]
+        if any(spent is None or spent.seconds or _tokens(spent).value for spent in usage):
+            cells = [cell(spent) if spent else Cell("unknown") for spent in usage]
+            columns.append(Column(stage.capitalize(), cells))
+    return columns
+
+
+def _tokens(spent: StageUsage) -> Cell:
+    count = spent.input_tokens + spent.output_tokens + spent.embedding_tokens
+    return Cell("~" * spent.estimated + fmt.whole(count), count)
+
+
+def _dollars(amount: float | None, estimated: bool = False) -> Cell:
+    if amount is None:
+        return Cell("unknown")
+    return Cell("~" * (estimated and amount > 0) + fmt.money(amount), amount)

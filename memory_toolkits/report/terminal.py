@@ -1,0 +1,113 @@
+"""The leaderboard in a terminal. A table too wide for it is split; no number is ever cut."""
+
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from memory_toolkits.report import tables
+from memory_toolkits.report.caveats import caveats
+from memory_toolkits.report.formatting import printable
+from memory_toolkits.report.groups import Group
+from memory_toolkits.report.tables import Cell, Column, Table
+
+_GAP = 2
+_STYLES = {"complete": "", "degraded": "yellow", "incomplete": "red"}
+
+
+def print_groups(groups: Sequence[Group], console: Console) -> None:
+    if not groups:
+        console.print("No results yet.")
+    for group in groups:
+        console.print()
+        console.print(_text(group.title, console, "bold underline"))
+        for table in _brief_tables(group):
+            _print_table(table, group, console)
+        if remarks := caveats(group, groups):
+            console.print()
+        for remark in remarks:
+            console.print(_text(f"* {remark}", console))
+
+
+def _brief_tables(group: Group) -> list[Table]:
+    """Only the ranking score keeps its interval here; the files have them all."""
+    ranking = tables.ranking(group)
+    main, *others = ranking.columns
+    makers = (
+        tables.by_category, tables.errata, tables.retrieval, tables.failure_causes,
+        tables.tokens, tables.time, tables.dollars,
+    )  # fmt: skip
+    brief = [Table(ranking.title, [main, *map(_without_intervals, others)], ranking.note)]
+    for table in (make(group) for make in makers):
+        brief.append(Table(table.title, list(map(_without_intervals, table.columns)), table.note))
+    return [table for table in brief if table.columns]
+
+
+def _without_intervals(column: Column) -> Column:
+    return Column(column.title, [Cell(cell.text) for cell in column.cells])
+
+
+def _print_table(table: Table, group: Group, console: Console) -> None:
+    labels = [_text(row.marked_label, console, _STYLES[row.status]) for row in group.rows]
+    ranks = [tables.rank_text(row) for row in group.rows]
+    rank_width = max(map(len, ranks))
+    wanted = max(len("Layer"), *(label.cell_len for label in labels))
+    room = console.width - rank_width - _GAP
+    console.print()
+    console.print(_text(table.title, console, "bold"))
+    for part, columns in enumerate(_split(table.columns, room - min(wanted, room // 5))):
+        used = sum(_width(column) + _GAP for column in columns)
+        label_width = max(len("Layer"), min(wanted, room - used))
+        grid = RichTable(
+            box=box.SIMPLE_HEAD,
+            show_edge=False,
+            padding=(0, 1, 0, 0),
+            pad_edge=False,
+            width=rank_width + _GAP + label_width + used,
+        )
+        grid.add_column("#", justify="right", width=rank_width)
+        grid.add_column("Layer", width=label_width, overflow="fold")
+        for column in columns:
+            has_intervals = any(cell.interval for cell in column.cells)
+            grid.add_column(
+                _text(_heading(column), console),
+                justify="left" if has_intervals else "right",
+                width=_width(column),
+                overflow="fold",
+            )
+        for index, (rank, label) in enumerate(zip(ranks, labels, strict=True)):
+            grid.add_row(rank, label, *(Text(column.cells[index].full_text) for column in columns))
+        if part:
+            console.print()
+        console.print(grid, crop=False)
+    if table.note:
+        console.print(_text(table.note, console, "dim"))
+
+
+def _split(columns: Sequence[Column], room: int) -> Iterator[list[Column]]:
+    part: list[Column] = []
+    for column in columns:
+        if part and sum(_width(taken) + _GAP for taken in [*part, column]) > room:
+            yield part
+            part = []
+        part.append(column)
+    yield part
+
+
+def _heading(column: Column) -> str:
+    return printable(column.title)
+
+
+def _width(column: Column) -> int:
+    """Wide enough for every number, and for any ordinary word of the title."""
+    words = [min(cell_len(word), 26) for word in _heading(column).split()]
+    return max([*words, *(len(cell.full_text) for cell in column.cells)])
+
+
+def _text(text: str, console: Console, style: str = "") -> Text:
+    """Plain text that is never read as markup, in characters that the console can encode."""
+    encoded = printable(text).encode(console.encoding, errors="backslashreplace")
+    return Text(encoded.decode(console.encoding), style=style)

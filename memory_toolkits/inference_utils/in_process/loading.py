@@ -1,5 +1,6 @@
 """Loads Hugging Face models quietly: from the cache if they are there, otherwise from the hub."""
 
+import json
 import logging
 import os
 import threading
@@ -8,6 +9,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from memory_toolkits.errors import FatalError, import_extra
+from memory_toolkits.inference_utils.tokens import hub_file
 
 ModelT = TypeVar("ModelT")
 
@@ -21,6 +23,7 @@ def import_quietly(module: str, extra: str = "local") -> ModuleType:
     """Import a model library with telemetry off. Variables that the user has set still win."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     with _loading:
         return import_extra(module, extra)
@@ -29,6 +32,7 @@ def import_quietly(module: str, extra: str = "local") -> ModuleType:
 def load_pretrained(repo: str, load: Callable[[bool], ModelT]) -> ModelT:
     """Call `load(local_files_only)`, reaching for the network only if the cache will not do."""
     with _loading:
+        logging.getLogger("sentence_transformers").setLevel(logging.ERROR)
         bars = import_quietly("transformers").utils.logging
         had_bars = bars.is_progress_bar_enabled()
         bars.disable_progress_bar()
@@ -36,7 +40,7 @@ def load_pretrained(repo: str, load: Callable[[bool], ModelT]) -> ModelT:
             return load(True)
         except Exception as error:  # A missing file surfaces as almost any type.
             if os.path.isdir(repo):
-                raise _cannot_load(repo, error) from error
+                raise cannot_load(repo, error) from error
         finally:
             if had_bars:
                 bars.enable_progress_bar()
@@ -44,10 +48,21 @@ def load_pretrained(repo: str, load: Callable[[bool], ModelT]) -> ModelT:
         try:
             return load(False)
         except Exception as error:
-            raise _cannot_load(repo, error) from error
+            raise cannot_load(repo, error) from error
 
 
-def _cannot_load(repo: str, error: Exception) -> FatalError:
+def read_context_window(repo: str) -> int | None:
+    """The window in a model's config.json, found without importing torch."""
+    try:
+        config = json.loads(hub_file(repo, "config.json").read_bytes())
+    except Exception as error:
+        raise cannot_load(repo, error) from error
+    config = config.get("text_config") or config
+    window = config.get("max_position_embeddings") or config.get("n_positions")
+    return int(window) if window else None
+
+
+def cannot_load(repo: str, error: Exception) -> FatalError:
     cause = str(error).strip().partition("\n")[0] or type(error).__name__
     if "trust_remote_code" in str(error):
         return FatalError(
@@ -55,6 +70,6 @@ def _cannot_load(repo: str, error: Exception) -> FatalError:
             "Serve it behind an OpenAI-compatible endpoint instead."
         )
     return FatalError(
-        f"Cannot load the model '{repo}': {cause}\nName a Hugging Face repository or a model "
-        "folder. The first use needs the network, and a gated model needs HF_TOKEN."
+        f"Cannot load the model '{repo}': {cause}\nCheck the name: a Hugging Face repository or a "
+        "model folder. The first use needs the network, and a gated model needs HF_TOKEN."
     )

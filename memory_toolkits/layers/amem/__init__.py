@@ -1,0 +1,6 @@
+"""A-MEM (Xu et al., arXiv 2502.12110): a note per turn, linked and revised as turns arrive."""
+
+from memory_toolkits.layers.amem.config import AMemConfig
+from memory_toolkits.layers.amem.layer import AMem
+
+__all__ = ["AMem", "AMemConfig"]

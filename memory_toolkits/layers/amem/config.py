@@ -1,0 +1,43 @@
+"""A-MEM's settings."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, SecretStr, model_validator
+
+from memory_toolkits.layers.config import Affects, LayerConfig
+
+
+class AMemConfig(LayerConfig):
+    neighbors: int = Field(default=5, ge=1)
+    evo_threshold: int = Field(default=100, ge=1)
+    generate_links: bool = True
+    update_neighbors: bool = True
+    temperature: float = Field(default=0.7, ge=0, le=2)
+    max_tokens: int = Field(default=1000, ge=1)
+    max_turn_chars: int | None = Field(default=None, ge=40)
+
+    rewrite_query: Annotated[bool, Affects.SEARCH] = True
+    expand_links: Annotated[bool, Affects.SEARCH] = True
+
+    # The LightMem toolkit's keys: the first two are for embeddings, and it never reads the third.
+    api_key: Annotated[SecretStr | None, Affects.NOTHING] = None
+    base_url: Annotated[str | None, Affects.NOTHING] = None
+    query_limit: Annotated[int | None, Affects.NOTHING] = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _toolkit_endpoint_embeds(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return values | {
+            f"embedding_{key}": values[key]
+            for key in ("api_key", "base_url")
+            if values.get(key) and not values.get(f"embedding_{key}")
+        }
+
+    @property
+    def evolves(self) -> bool:
+        return self.generate_links or self.update_neighbors
+
+    def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
+        return stage == "construction" or self.rewrite_query

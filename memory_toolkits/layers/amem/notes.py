@@ -1,0 +1,122 @@
+"""Notes and their vectors."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+
+from memory_toolkits.errors import WorkspaceError
+from memory_toolkits.inference_utils.backend import Vectors
+from memory_toolkits.storage import from_json, to_json
+from memory_toolkits.types import format_time
+
+_NOTES_FILE, _VECTORS_FILE = "notes.json", "vectors.npy"
+
+
+@dataclass
+class Note:
+    """One turn. Only `context` and `tags` change once it is stored."""
+
+    id: str
+    source_id: str
+    content: str
+    time: datetime | None = None
+    keywords: list[str] = field(default_factory=list)
+    context: str = ""
+    tags: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)  # Ids of older notes.
+
+    @property
+    def text(self) -> str:
+        """What is embedded."""
+        fields = {
+            "Content": self.content,
+            "Context": self.context,
+            "Keywords": ", ".join(self.keywords),
+            "Tags": ", ".join(self.tags),
+        }
+        return "\n".join(f"{label}: {value}" for label, value in fields.items() if value)
+
+    @property
+    def shown(self) -> str:
+        """What a model reads."""
+        return f"Time: {format_time(self.time)}\n{self.text}" if self.time else self.text
+
+
+class _Saved(BaseModel):
+    notes: list[Note]
+    evolutions: int
+    stale: list[str]
+
+
+class NoteStore:
+    """Notes in order of arrival, searched by cosine."""
+
+    def __init__(self) -> None:
+        self.notes: list[Note] = []
+        self.evolutions = 0
+        self._rows: dict[str, int] = {}
+        self._stale: set[str] = set()  # Revised since they were embedded.
+        self._buffer: Vectors = np.empty((0, 0), dtype=np.float32)
+
+    def __getitem__(self, note_id: str) -> Note:
+        return self.notes[self._rows[note_id]]
+
+    @property
+    def vectors(self) -> Vectors:
+        return self._buffer[: len(self.notes)]
+
+    def add(self, note: Note, vector: Vectors) -> None:
+        row = len(self.notes)
+        if row == len(self._buffer):
+            self._buffer = np.resize(self._buffer, (2 * row + 1, len(vector)))
+        self._buffer[row] = vector
+        self._rows[note.id] = row
+        self.notes.append(note)
+
+    def nearest(self, vector: Vectors, k: int) -> list[Note]:
+        """Best first; of two equally near notes, the older."""
+        if not self.notes:
+            return []
+        return [self.notes[row] for row in np.argsort(-(self.vectors @ vector), kind="stable")[:k]]
+
+    def similarity(self, note: Note, vector: Vectors) -> float:
+        return float(self.vectors[self._rows[note.id]] @ vector)
+
+    def revise(self, note: Note, context: str, tags: list[str]) -> None:
+        """The note shows its new text at once, but keeps its vector until `refresh`."""
+        if (context, tags) != (note.context, note.tags):
+            note.context, note.tags = context, tags
+            self._stale.add(note.id)
+
+    def stale_notes(self) -> list[Note]:
+        return [self[note_id] for note_id in sorted(self._stale, key=self._rows.__getitem__)]
+
+    def refresh(self, notes: list[Note], vectors: Vectors) -> None:
+        for note, vector in zip(notes, vectors, strict=True):
+            self._buffer[self._rows[note.id]] = vector
+            self._stale.discard(note.id)
+
+    def save(self, folder: Path) -> None:
+        saved = _Saved(notes=self.notes, evolutions=self.evolutions, stale=sorted(self._stale))
+        (folder / _NOTES_FILE).write_bytes(to_json(saved.model_dump(mode="json")))
+        np.save(folder / _VECTORS_FILE, self.vectors, allow_pickle=False)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        store = cls()
+        try:
+            saved = _Saved.model_validate(from_json((folder / _NOTES_FILE).read_bytes()))
+            vectors = np.load(folder / _VECTORS_FILE, allow_pickle=False)
+            for note, vector in zip(saved.notes, vectors, strict=True):
+                store.add(note, vector)
+        except (OSError, ValueError, EOFError) as error:
+            cause = str(error).partition("\n")[0]
+            raise WorkspaceError(
+                f"The A-MEM memory in {folder} is damaged ({cause}). Build it again with --rerun."
+            ) from error
+        store.evolutions, store._stale = saved.evolutions, set(saved.stale)
+        return store

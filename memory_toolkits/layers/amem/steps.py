@@ -1,0 +1,121 @@
+"""The three things that A-MEM asks of its model. Each falls back, and counts it, when it fails."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from memory_toolkits.errors import ItemError
+from memory_toolkits.layers.amem import prompts
+from memory_toolkits.layers.amem.config import AMemConfig
+from memory_toolkits.layers.amem.notes import Note
+from memory_toolkits.layers.amem.replies import (
+    STRENGTHEN,
+    UPDATE_NEIGHBOR,
+    NoteDescription,
+    NoteEvolution,
+    NoteQuery,
+    evolution_schema,
+)
+from memory_toolkits.layers.services import Services
+from memory_toolkits.types import Turn
+
+ReplyT = TypeVar("ReplyT", bound=BaseModel)
+
+DESCRIBE, EVOLVE, REWRITE = "describe", "evolve", "rewrite_query"
+
+# Six such excerpts, their descriptions and a full reply fit a window of 4,096 tokens.
+EXCERPT_CHARS = 1000
+_TOO_LONG = ("context_overflow", "prompt_truncated")
+
+
+def allowed_actions(config: AMemConfig) -> list[str]:
+    return [STRENGTHEN] * config.generate_links + [UPDATE_NEIGHBOR] * config.update_neighbors
+
+
+def labelled(neighbors: list[Note]) -> dict[str, Note]:
+    return {f"N{rank}": note for rank, note in enumerate(neighbors, 1)}
+
+
+class Steps:
+    def __init__(self, config: AMemConfig, services: Services) -> None:
+        self._config = config
+        self._services = services
+
+    def describe(self, turn: Turn) -> Note:
+        """The turn as a note that has no id yet."""
+        note = Note("", turn.id, turn.spoken, turn.time)
+        reply = self._ask(
+            DESCRIBE,
+            NoteDescription,
+            [note],
+            partial(prompts.describe_input, note.content),
+            system=prompts.DESCRIBE,
+        )
+        if reply:
+            note.keywords, note.context, note.tags = reply.keywords, reply.context, reply.tags
+        return note
+
+    def evolve(self, note: Note, neighbors: dict[str, Note]) -> NoteEvolution | None:
+        actions = allowed_actions(self._config)
+        return self._ask(
+            EVOLVE,
+            NoteEvolution,
+            [note, *neighbors.values()],
+            partial(prompts.evolve_input, note, neighbors),
+            system=prompts.evolve_instructions(actions),
+            schema=evolution_schema(list(neighbors), actions),
+        )
+
+    def rewrite(self, question: str) -> str:
+        try:
+            reply = self._services.llm.ask_json(
+                prompts.rewrite_input(question),
+                NoteQuery,
+                operation=REWRITE,
+                system=prompts.REWRITE,
+                max_tokens=self._config.max_tokens,
+            )
+        except ItemError as error:
+            self._services.record_fallback("rewrite_failed", question, str(error))
+            return question
+        return ", ".join(reply.keywords)
+
+    def _ask(
+        self,
+        operation: str,
+        reply_type: type[ReplyT],
+        shown: list[Note],
+        prompt: Callable[[int | None], str],
+        **options: Any,
+    ) -> ReplyT | None:
+        """Ask about `shown[0]`. If the model's window is too small, ask again with excerpts."""
+        turn_id = shown[0].source_id
+        longest = max(len(note.content) for note in shown)
+        for limit in self._limits(longest):
+            try:
+                reply = self._services.llm.ask_json(
+                    prompt(limit),
+                    reply_type,
+                    operation=operation,
+                    key=turn_id,
+                    temperature=self._config.temperature,
+                    max_tokens=self._config.max_tokens,
+                    **options,
+                )
+            except ItemError as error:
+                failure = error
+                if error.kind in _TOO_LONG:
+                    continue
+                break
+            if limit < longest:
+                detail = f"{operation} saw the first {limit} characters of each turn"
+                self._services.record_fallback("prompt_shortened", turn_id, detail)
+            return reply
+        self._services.record_fallback(f"{operation}_failed", turn_id, str(failure))
+        return None
+
+    def _limits(self, longest: int) -> Iterable[int]:
+        first = min(longest, self._config.max_turn_chars or longest)
+        return [first, EXCERPT_CHARS] if first > EXCERPT_CHARS else [first]

@@ -1,0 +1,169 @@
+"""The LangMem layer."""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from memory_toolkits.errors import import_extra
+from memory_toolkits.layers.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.langmem.config import LangMemConfig
+from memory_toolkits.layers.langmem.step import TAMED, LangMemStep
+from memory_toolkits.layers.services import Services
+from memory_toolkits.layers.third_party import (
+    Origin,
+    ToolCheck,
+    chat_forecast,
+    embedding_forecast,
+    installed_version,
+)
+from memory_toolkits.sdk_hook.hook import INERT_URL
+from memory_toolkits.storage import from_json, to_json
+from memory_toolkits.types import Memory, Query, Turn
+
+_STATE, _VECTORS = "langmem.json", "memories.npy"
+_NAMESPACE = ("memories",)  # Each trajectory has a store of its own.
+_FIELD = "content.content"
+# With one worker, memories are stored in the order of the reply. The limit allows three attempts
+# at the tool calls and two rounds of repair.
+_RUN = {"max_concurrency": 1, "recursion_limit": 16}
+_IMPORT_LOCK = threading.Lock()
+
+# Tokens, for the forecast. The prompts are the library's text and tools; the rest are assumptions.
+_PROMPT, _QUERY_PROMPT, _MEMORY, _LISTED_MEMORY, _TOOL_CALL = 1850, 200, 50, 110, 30
+
+
+class LangMem(MemoryLayer[LangMemConfig]):
+    """A model sees each turn beside the nearest memories, and inserts, patches or removes some."""
+
+    config_class = LangMemConfig
+    toolkit_operations: ClassVar[dict[str, str]] = dict.fromkeys(
+        ("manage", "repair", "query", "tool_check"), "generation, update"
+    )
+
+    def __init__(self, config: LangMemConfig, services: Services) -> None:
+        super().__init__(config, services)
+        with _IMPORT_LOCK:
+            memory = import_extra("langgraph.store.memory", "langmem")
+        # The store never reads `dims`.
+        self._store = memory.InMemoryStore(
+            index={"dims": 0, "embed": self._embed, "fields": [_FIELD]}
+        )
+        self._origins: dict[str, Origin] = {}  # By key, in the store's order.
+        self._turns_seen = 0
+        self._tool_check = ToolCheck(config)
+
+    def add_message(self, turn: Turn) -> None:
+        manager = self._manager
+        from langsmith import tracing_context
+
+        self._turns_seen += 1
+        role = "assistant" if turn.role == "assistant" else "user"
+        other_models = self.config.other_chat_models()
+        step = LangMemStep(self.services, turn.id, self._turns_seen, self._tool_check, other_models)
+        with TAMED, tracing_context(enabled=False), step.running():
+            writes = manager.invoke({"messages": [{"role": role, "content": turn.dated}]}, {**_RUN})
+            for write in writes:  # It reports a write without waiting to see whether it worked.
+                stored = self._store.get(_NAMESPACE, write["key"])
+                if stored and stored.value == write["value"]:
+                    self._origins[stored.key] = Origin.of(turn, self._origins.get(stored.key))
+                else:
+                    step.lose("dropped_memory", "A memory could not be embedded.")
+            for key in [key for key in self._origins if not self._store.get(_NAMESPACE, key)]:
+                del self._origins[key]
+
+    def prepare_queries(self, queries: Sequence[Query]) -> None:
+        self._embed([query.text for query in queries])
+
+    def retrieve(self, query: Query, k: int) -> list[Memory]:
+        limit = k if k >= 0 else len(self._origins)
+        return [
+            self._origins[hit.key].memory(hit.value["content"]["content"], hit.score)
+            for hit in self._store.search(_NAMESPACE, query=query.text, limit=limit)
+        ]
+
+    def stored_source_ids(self) -> set[str]:
+        return {turn_id for origin in self._origins.values() for turn_id in origin.turn_ids}
+
+    def save_memory(self, folder: Path) -> None:
+        vectors = [self._store._vectors[_NAMESPACE][key][_FIELD] for key in self._origins]
+        np.save(folder / _VECTORS, np.array(vectors, dtype=np.float32))
+        memories = [
+            {"key": key, "value": self._store.get(_NAMESPACE, key).value, "origin": one.to_json()}
+            for key, one in self._origins.items()
+        ]
+        (folder / _STATE).write_bytes(
+            to_json({"turns_seen": self._turns_seen, "memories": memories})
+        )
+
+    def load_memory(self, folder: Path) -> None:
+        state = from_json((folder / _STATE).read_bytes())
+        self._turns_seen = state["turns_seen"]
+        vectors = np.load(folder / _VECTORS).tolist()
+        for saved, vector in zip(state["memories"], vectors, strict=True):
+            self._store.put(_NAMESPACE, saved["key"], saved["value"], index=False)
+            self._store._vectors[_NAMESPACE][saved["key"]][_FIELD] = vector
+            self._origins[saved["key"]] = Origin.from_json(saved["origin"])
+
+    def _embed(self, texts: Sequence[str]) -> Any:
+        return self.services.embedder.embed(list(texts)).tolist()
+
+    @cached_property
+    def _manager(self) -> Any:
+        """Made on first use, since searching needs neither langmem nor a chat model."""
+        with _IMPORT_LOCK, warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # trustcall's, about langgraph 2.
+            langmem = import_extra("langmem", "langmem")
+            chat_class = import_extra("langchain_openai", "langmem").ChatOpenAI
+
+        def chat(name: str) -> Any:
+            return chat_class(
+                model=name,
+                api_key="unused",
+                base_url=INERT_URL,
+                use_responses_api=False,
+                cache=False,
+            )
+
+        query_models = self.config.other_chat_models()
+        return langmem.create_memory_store_manager(
+            chat(self.services.llm.name),
+            store=self._store,
+            namespace=_NAMESPACE,
+            query_model=chat(query_models[0]) if query_models else None,
+            query_limit=self.config.query_limit,
+            enable_inserts=self.config.enable_inserts,
+            enable_deletes=self.config.enable_deletes,
+        )
+
+    @classmethod
+    def identity(cls, config: LangMemConfig) -> dict[str, Any]:
+        versions = {name: installed_version(name, "langmem") for name in ("langmem", "trustcall")}
+        installed_version("langchain-openai", "langmem")
+        return versions
+
+    @classmethod
+    def label_suffix(cls, config: LangMemConfig) -> str:
+        return f"langmem {installed_version('langmem', 'langmem')}"
+
+    @classmethod
+    def forecast(cls, config: LangMemConfig, workload: Workload) -> Forecast:
+        """Assumes one new or patched memory a turn."""
+        turns, text = len(workload.turns), workload.turn_tokens
+        listed = sum(min(stored, config.query_limit) for stored in range(turns))
+        read = turns * _PROMPT + text + listed * _LISTED_MEMORY
+        construction = [
+            chat_forecast(config.llm_model, "manage", turns, read, turns * (_MEMORY + _TOOL_CALL)),
+            embedding_forecast(config, text + turns * _MEMORY),
+            *(
+                chat_forecast(name, "query", turns, turns * _QUERY_PROMPT + text, turns * _MEMORY)
+                for name in config.other_chat_models()
+            ),
+        ]
+        shown = min(workload.top_k, turns) if workload.top_k >= 0 else turns
+        search = [embedding_forecast(config, workload.question_tokens)]
+        return Forecast(shown * (_MEMORY + 18), construction, search)

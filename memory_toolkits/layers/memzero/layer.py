@@ -1,0 +1,202 @@
+"""The MemZero and MemZeroGraph layers."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, ClassVar
+
+from memory_toolkits.errors import InputError
+from memory_toolkits.layers.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.memzero import library
+from memory_toolkits.layers.memzero.config import MemZeroConfig, MemZeroGraphConfig
+from memory_toolkits.layers.memzero.forecast import forecast_mem0
+from memory_toolkits.layers.memzero.graph import Graph
+from memory_toolkits.layers.memzero.library import USER_ID, is_additive, mem0_version
+from memory_toolkits.layers.memzero.step import Mem0Step, extraction_prompt
+from memory_toolkits.layers.memzero.vectors import export_points, import_points
+from memory_toolkits.layers.services import Services
+from memory_toolkits.layers.third_party import Origin, ToolCheck, installed_version
+from memory_toolkits.storage import from_json, to_json
+from memory_toolkits.types import Memory, Query, Turn
+
+_STATE, _VECTORS, _ENTITY_VECTORS = "mem0.json", "memories.npy", "entities.npy"
+_SESSION_SCOPE = f"user_id={USER_ID}"  # 2.x files its recent messages under this.
+
+
+class MemZero(MemoryLayer[MemZeroConfig]):
+    """Mem0: a model extracts facts from each turn and, in 1.x, reconciles them with the stored."""
+
+    config_class: ClassVar[type[MemZeroConfig]] = MemZeroConfig
+    toolkit_operations: ClassVar[dict[str, str]] = {"update": "update", "graph_delete": "update"}
+
+    def __init__(self, config: MemZeroConfig, services: Services) -> None:
+        super().__init__(config, services)
+        self.identity(config)
+        self.concurrent_retrieval = config.enable_graph
+        self._memory: Any = None  # Opened once the vectors' size is known.
+        self._graph: Graph | None = None
+        self._origins: dict[str, Origin] = {}  # By Mem0's id, oldest first.
+        self._users: set[str] = set()
+        self._tool_check = ToolCheck(config)
+        self._cleanup = ExitStack()
+
+    def add_message(self, turn: Turn) -> None:
+        if self._memory is None:
+            self._open(self.services.embedder.embed([turn.speaker or "size"]).shape[1])
+        role = "assistant" if turn.role == "assistant" else "user"  # Mem0 drops other roles.
+        if turn.role == "user":
+            self._users.add(turn.speaker)
+        if not is_additive():
+            self._memory.custom_fact_extraction_prompt = extraction_prompt(turn)
+        date = turn.time.date().isoformat() if turn.time else ""
+        try:
+            with Mem0Step(self.services, turn.id, self._tool_check, turn.speaker, date).running():
+                added = self._memory.add([{"role": role, "content": turn.dated}], user_id=USER_ID)
+        finally:
+            if self._graph:
+                self._graph.cite(turn)
+        for change in added["results"]:
+            if change["event"] == "DELETE":
+                self._origins.pop(change["id"], None)
+            else:
+                self._origins[change["id"]] = Origin.of(turn, self._origins.get(change["id"]))
+
+    def prepare_queries(self, queries: Sequence[Query]) -> None:
+        if self._memory is not None:
+            self.services.embedder.embed([_as_embedded(query) for query in queries])
+
+    def retrieve(self, query: Query, k: int) -> list[Memory]:
+        if self._memory is None or k == 0 or not query.text.strip():
+            return []
+        limit = k if k > 0 else max(len(self._origins), 1)
+        options: dict[str, Any] = {"user_id": USER_ID, "limit": limit}
+        if is_additive():  # No threshold: every layer is asked for its best k.
+            options = {"filters": {"user_id": USER_ID}, "top_k": limit, "threshold": 0.0}
+        asker = next(iter(self._users)) if len(self._users) == 1 else "user"
+        with Mem0Step(self.services, query.text, self._tool_check, asker).running():
+            found = self._memory.search(_as_embedded(query), **options)
+        ranked = [
+            self._origins[hit["id"]].memory(hit["memory"], hit["score"]) for hit in found["results"]
+        ]
+        return ranked + (self._graph.memories(found["relations"]) if self._graph else [])
+
+    def stored_source_ids(self) -> set[str]:
+        cited = {turn_id for origin in self._origins.values() for turn_id in origin.turn_ids}
+        return cited | (self._graph.source_ids() if self._graph else set())
+
+    def save_memory(self, folder: Path) -> None:
+        state: dict[str, Any] = {}
+        if memory := self._memory:
+            state = {
+                "dimensions": memory.vector_store.embedding_model_dims,
+                "points": export_points(memory.vector_store, folder / _VECTORS, [*self._origins]),
+                "origins": {key: origin.to_json() for key, origin in self._origins.items()},
+                "users": sorted(self._users),
+                "tool_callers": sorted(self._tool_check.passed),
+            }
+            if self._graph:
+                state["graph"] = self._graph.save(folder)
+            if is_additive():
+                state["messages"] = memory.db.get_last_messages(_SESSION_SCOPE)
+                state["entities"] = export_points(memory.entity_store, folder / _ENTITY_VECTORS)
+        (folder / _STATE).write_bytes(to_json(state))
+
+    def load_memory(self, folder: Path) -> None:
+        state = from_json((folder / _STATE).read_bytes())
+        if not state:
+            return
+        self._open(state["dimensions"])
+        import_points(self._memory.vector_store, folder / _VECTORS, state["points"])
+        self._origins = {key: Origin.from_json(one) for key, one in state["origins"].items()}
+        self._users = set(state["users"])
+        self._tool_check.passed = set(state["tool_callers"])
+        if self._graph:
+            self._graph.load(folder, state["graph"])
+        if is_additive():
+            import_points(self._memory.entity_store, folder / _ENTITY_VECTORS, state["entities"])
+            for message in state["messages"]:
+                self._memory.db.save_messages([message], _SESSION_SCOPE)
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _open(self, dimensions: int) -> None:
+        library.import_mem0(self.services.scratch)
+        self._cleanup.enter_context(library.TAMED)
+        model = (self.config.llm_model or "").removeprefix("openai:")
+        memory = library.open_memory(
+            self.services, model, dimensions, graph=self.config.enable_graph
+        )
+        self._cleanup.callback(memory.close)
+        self._cleanup.callback(memory.vector_store.client.close)
+        if self.config.enable_graph:
+            self._graph = memory.graph = Graph(memory.graph)
+            self._cleanup.callback(self._graph.close)
+            _search_one_at_a_time(memory.vector_store)
+        self._memory = memory
+
+    @classmethod
+    def identity(cls, config: MemZeroConfig) -> dict[str, Any]:
+        identity: dict[str, Any] = {"mem0ai": mem0_version()}
+        if is_additive():
+            _check_additive(config)
+            identity["search_signals"] = library.search_signals()
+        elif config.enable_graph:
+            identity["kuzu"] = installed_version("kuzu", "mem0")
+            installed_version("rank-bm25", "mem0")
+        return identity
+
+    @classmethod
+    def label_suffix(cls, config: MemZeroConfig) -> str:
+        words = [f"mem0ai {mem0_version()}"]
+        if config.enable_graph != isinstance(config, MemZeroGraphConfig):
+            words.append("with graph" if config.enable_graph else "without graph")
+        return ", ".join(words)
+
+    @classmethod
+    def caveats(cls, config: MemZeroConfig) -> list[str]:
+        if not is_additive():
+            return []
+        return [
+            f"mem0ai {mem0_version()} only adds memories, unlike the algorithm of the Mem0 paper. "
+            f"It ranked by: {', '.join(library.search_signals())}."
+        ]
+
+    @classmethod
+    def forecast(cls, config: MemZeroConfig, workload: Workload) -> Forecast:
+        return forecast_mem0(config, workload)
+
+
+class MemZeroGraph(MemZero):
+    """Mem0 with a graph of entities, whose relations come on top of the ranked facts."""
+
+    config_class = MemZeroGraphConfig
+
+
+def _as_embedded(query: Query) -> str:
+    return query.text.replace("\n", " ").strip()
+
+
+def _search_one_at_a_time(store: Any) -> None:
+    """Embedded qdrant writes to its arrays even while it searches."""
+    lock, plain_search = threading.Lock(), store.search
+
+    def search(*args: Any, **kwargs: Any) -> Any:
+        with lock:
+            return plain_search(*args, **kwargs)
+
+    store.search = search
+
+
+def _check_additive(config: MemZeroConfig) -> None:
+    if config.enable_graph:
+        raise InputError(
+            f"mem0ai {mem0_version()} has no graph memory. Run the graph from an environment with "
+            "mem0ai 1.x: pip install -r envs/memzero-graph.txt"
+        )
+    if library.is_installed("spacy") and not library.is_installed("en_core_web_sm"):
+        raise InputError(
+            "mem0ai would download spaCy's English model in mid-run. Install it first: "
+            "python -m spacy download en_core_web_sm"
+        )

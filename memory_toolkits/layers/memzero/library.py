@@ -1,0 +1,109 @@
+"""Imports mem0ai and opens a `Memory` that touches nothing outside its scratch folder."""
+
+import importlib
+import importlib.util
+import logging
+import os
+import threading
+from contextlib import ExitStack
+from functools import cache, partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from memory_toolkits.errors import import_extra
+from memory_toolkits.layers.services import Services
+from memory_toolkits.layers.third_party import count_logged_losses, installed_version
+from memory_toolkits.sdk_hook.hook import INERT_URL
+from memory_toolkits.sdk_hook.patches import SharedPatch, replace
+
+USER_ID = "memory_owner"  # Each trajectory has its own stores, so one name serves all.
+
+# Kuzu reserves 8 TiB of address space per database unless told otherwise, and its threads return
+# rows in any order, which would reach the prompts.
+_KUZU_LIMITS = {"max_db_size": 2**33, "buffer_pool_size": 2**29, "max_num_threads": 1}
+_IMPORT_LOCK = threading.Lock()
+
+
+@cache
+def mem0_version() -> str:
+    return installed_version("mem0ai", "mem0")
+
+
+def is_additive() -> bool:
+    """From 2.0, Mem0 only adds memories: it has no update step and no graph."""
+    return int(mem0_version().partition(".")[0]) >= 2
+
+
+def search_signals() -> list[str]:
+    """What 2.x ranks by, which depends on the packages that it finds."""
+    optional = {"fastembed": "BM25", "spacy": "entities"}
+    return ["vectors", *(name for module, name in optional.items() if is_installed(module))]
+
+
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def import_mem0(scratch: Path) -> None:
+    """On import, mem0 fixes its telemetry switch and writes to its home folder."""
+    settings = {"MEM0_TELEMETRY": "False", "MEM0_DIR": str(scratch / "mem0")}
+    with _IMPORT_LOCK, ExitStack() as undo:
+        for name, value in settings.items():
+            if name in os.environ:
+                undo.callback(os.environ.__setitem__, name, os.environ[name])
+            else:
+                undo.callback(os.environ.pop, name)
+            os.environ[name] = value
+        import_extra("mem0", "mem0")
+        import_extra("mem0.vector_stores.qdrant", "mem0")
+
+
+def _loss_kind(record: logging.LogRecord) -> str | None:
+    if record.name.endswith("kuzu_memory"):
+        return "dropped_relations"
+    # The other modules' warnings are about optional packages.
+    return "dropped_memory" if record.name.startswith("mem0.memory.") else None
+
+
+def _tame(undo: ExitStack) -> None:
+    count_logged_losses(undo, "mem0", _loss_kind)
+    for module in ("main", "telemetry"):  # In case the caller imported mem0 first.
+        replace(undo, importlib.import_module(f"mem0.memory.{module}"), "MEM0_TELEMETRY", False)
+
+
+def _limit_kuzu(undo: ExitStack) -> None:
+    kuzu = import_extra("kuzu", "mem0")
+    limited = SimpleNamespace(
+        Database=partial(kuzu.Database, **_KUZU_LIMITS), Connection=kuzu.Connection
+    )
+    replace(undo, importlib.import_module("mem0.memory.kuzu_memory"), "kuzu", limited)
+
+
+TAMED = SharedPatch(_tame)
+_LIMITED_KUZU = SharedPatch(_limit_kuzu)
+
+
+def open_memory(services: Services, model: str, dimensions: int, *, graph: bool) -> Any:
+    """An empty `mem0.Memory`, whose SDK clients work only while their calls are routed."""
+    from mem0 import Memory
+
+    client = {"api_key": "unused", "openai_base_url": INERT_URL}
+    settings = {
+        "llm": {
+            "provider": "openai",
+            "config": {**client, "model": model, "openrouter_base_url": INERT_URL},
+        },
+        "embedder": {"provider": "openai", "config": {**client, "embedding_dims": dimensions}},
+        # On disk, qdrant pickles each point.
+        "vector_store": {
+            "provider": "qdrant",
+            "config": {"path": ":memory:", "embedding_model_dims": dimensions},
+        },
+        "history_db_path": ":memory:",
+    }
+    if not graph:
+        return Memory.from_config(settings)
+    store = {"provider": "kuzu", "config": {"db": str(services.scratch / "graph.kuzu")}}
+    with _LIMITED_KUZU:
+        return Memory.from_config({**settings, "graph_store": store})

@@ -1,0 +1,110 @@
+"""Mem0's requests and replies: what is changed on the way out, and what is missed on the way in."""
+
+import json
+import re
+from typing import Any
+
+from memory_toolkits.errors import FatalError
+from memory_toolkits.inference_utils.backend import Json
+from memory_toolkits.layers.memzero.library import USER_ID, is_additive, mem0_version
+from memory_toolkits.layers.services import Services
+from memory_toolkits.layers.third_party import LibraryStep, ToolCheck, message_of, tool_names
+from memory_toolkits.types import Turn
+
+_GRAPH_OPERATIONS = {
+    "extract_entities": "graph_entities",
+    "establish_relationships": "graph_relations",
+    "delete_graph_memory": "graph_delete",
+}
+_TODAY = re.compile(r"- Today's date is [\d-]+\.")
+_DATE_SECTIONS = re.compile(r"## Observation Date\n\S+\n\n## Current Date\n\S+(?=\n\n# Output:\Z)")
+_NAME_THE_SPEAKER = (
+    "- A message begins with its time and its speaker. Name the speaker in each fact."
+)
+
+
+def extraction_prompt(turn: Turn) -> str | None:
+    """The prompt for 1.x, whose default forbids facts from an assistant. None: that default."""
+    from mem0.configs.prompts import FACT_RETRIEVAL_PROMPT
+
+    return str(FACT_RETRIEVAL_PROMPT) if turn.role == "assistant" else None
+
+
+class Mem0Step(LibraryStep):
+    def __init__(
+        self, services: Services, item: str, tool_check: ToolCheck, speaker: str, date: str = ""
+    ) -> None:
+        super().__init__(services, item, tool_check)
+        self._speaker = speaker
+        self._date = date or "unknown"
+
+    def chat(self, route: str, body: Json) -> Json:
+        body.pop(
+            "store", None
+        )  # Sent or not by an environment variable, and some servers refuse it.
+        messages = body["messages"]
+        if tools := tool_names(body):
+            operation = _GRAPH_OPERATIONS.get(tools[0], "graph")
+            # The graph's prompts take "I" for the user id, which would merge all speakers.
+            messages[0]["content"] = messages[0]["content"].replace(USER_ID, self._speaker)
+        elif messages[0]["role"] == "system":
+            operation = "extract"
+            self._replace_today(messages)
+        else:
+            operation = "update"
+        reply = self.send(route, body, operation)
+        message = message_of(reply)
+        if not tools:
+            if problem := _unlogged_loss(operation, message.get("content") or ""):
+                self.lose("dropped_memory", problem)
+        elif problem := _unlogged_graph_loss(operation, messages[-1]["content"], message):
+            self.lose("dropped_relations", problem)
+        return reply
+
+    def _replace_today(self, messages: list[Json]) -> None:
+        if is_additive():
+            message, pattern = messages[-1], _DATE_SECTIONS
+            dated = f"## Observation Date\n{self._date}\n\n## Current Date\n{self._date}"
+        else:
+            message, pattern = messages[0], _TODAY
+            dated = f"- Today's date is {self._date}.\n{_NAME_THE_SPEAKER}"
+        message["content"], found = pattern.subn(dated, message["content"])
+        if not found:
+            raise FatalError(
+                f"The prompt of mem0ai {mem0_version()} does not give the date where this layer "
+                "expects it. Install a tested version from envs/memzero.txt or envs/memzero2.txt."
+            )
+
+
+def _unlogged_loss(operation: str, text: str) -> str | None:
+    """What Mem0 will pass over in a reply without a word."""
+    from mem0.memory.utils import extract_json, remove_code_blocks
+
+    try:
+        reply = json.loads(extract_json(remove_code_blocks(text)), strict=False)
+    except ValueError:
+        return f"The {operation} reply is not JSON." if text.strip() else "The reply is empty."
+    key = "facts" if operation == "extract" and not is_additive() else "memory"
+    entries = reply.get(key) if isinstance(reply, dict) else None
+    if not isinstance(entries, list):
+        return f"The {operation} reply has no list '{key}'."
+    if operation == "update" and not (entries and all(map(_is_action, entries))):
+        return "The update reply leaves a fact without a usable action."
+    if is_additive() and not all(isinstance(one, dict) and one.get("text") for one in entries):
+        return "An extracted memory has no text."
+    return None
+
+
+def _is_action(entry: Any) -> bool:
+    if not isinstance(entry, dict):
+        return False
+    event = entry.get("event")
+    return event == "NONE" or (event in ("ADD", "UPDATE", "DELETE") and bool(entry.get("text")))
+
+
+def _unlogged_graph_loss(operation: str, prompt: str, message: Json) -> str | None:
+    if message.get("tool_calls") or operation == "graph_delete":  # No call: nothing to delete.
+        return None
+    if prompt.startswith("List of entities: []"):
+        return None
+    return f"The {operation} reply calls no tool."

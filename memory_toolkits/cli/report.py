@@ -1,9 +1,10 @@
 """Write the leaderboard of finished or partial runs. Makes no model call."""
 
 import argparse
+from importlib.util import find_spec
 from pathlib import Path
 
-from memory_toolkits.errors import InputError
+from memory_toolkits.errors import InputError, missing_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,6 +42,10 @@ def run(args: argparse.Namespace) -> int:
         runs += found
     output_dir = args.output_dir or args.folders[0]
     leaderboard = Leaderboard(runs, errata=args.errata)
-    leaderboard.write(output_dir)
+    can_plot = find_spec("matplotlib") is not None
+    leaderboard.write(output_dir, plots=can_plot)
     leaderboard.print()
+    print(f"\nReport: {output_dir / 'report.html'}")
+    if not can_plot:
+        print(f"No SVG or PNG plots: {missing_extra('matplotlib', 'plots')}")
     return 3 if any(row.status == "incomplete" for row in leaderboard.rows) else 0

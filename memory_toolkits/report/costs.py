@@ -21,6 +21,10 @@ class StageUsage:
     seconds: float
     dollars: float | None
 
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens + self.embedding_tokens
+
 
 def usage_by_stage(run: RunResult) -> dict[str, StageUsage | None]:
     return {stage: _stage_usage(run, stage) for stage in STAGES}
@@ -34,6 +38,10 @@ def total(amounts: Iterable[float | None]) -> float | None:
 
 def method_dollars(usage: dict[str, StageUsage | None]) -> float | None:
     return total(spent.dollars if (spent := usage[stage]) else None for stage in METHOD_STAGES)
+
+
+def method_tokens(usage: dict[str, StageUsage | None]) -> float | None:
+    return total(spent.tokens if (spent := usage[stage]) else None for stage in METHOD_STAGES)
 
 
 def _stage_usage(run: RunResult, stage: str) -> StageUsage | None:

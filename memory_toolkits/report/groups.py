@@ -51,7 +51,7 @@ def form_groups(rows: Sequence[Row], runs: dict[str, RunResult]) -> list[Group]:
     groups = []
     for number, same in enumerate(members.values(), start=1):
         metric = _ranking_metric(same)
-        ordered = sorted(same, key=lambda row: _order(row, metric))  # noqa: B023
+        ordered = sorted(same, key=lambda row: _order(row, metric))
         ranked = [row for row in ordered if _is_ranked(row, metric)]
         for row in ordered:
             row.group = number

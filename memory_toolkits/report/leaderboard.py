@@ -2,12 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memory_toolkits.errors import FatalError
 from memory_toolkits.report import documents, exports
 from memory_toolkits.report.groups import form_groups
+from memory_toolkits.report.page import page
+from memory_toolkits.report.plots import plot_files
 from memory_toolkits.report.rows import Row, summarise
 from memory_toolkits.report.runs import merge_runs, results_of, unique_labels
 from memory_toolkits.results import RunResult
@@ -36,10 +39,13 @@ class Leaderboard:
         self._groups = form_groups(rows, self._runs)
         self.rows: list[Row] = [row for group in self._groups for row in group.rows]
 
-    def write(self, output_dir: Path | str) -> list[Path]:
-        """Write the leaderboard's files, each whole or not at all, and return their paths."""
+    def write(self, output_dir: Path | str, *, plots: bool = False) -> list[Path]:
+        """Write the leaderboard's files, each whole or not at all, and return their paths.
+
+        `plots` adds SVG and PNG files, which take seconds and need the `plots` extra.
+        """
         paths = []
-        for name, content in self._files():
+        for name, content in chain(self._files(), plot_files(self._groups) if plots else ()):
             path = Path(output_dir, name)
             try:
                 write_atomically(path, content)
@@ -73,6 +79,7 @@ class Leaderboard:
         yield "leaderboard.csv", exports.leaderboard_csv(self.rows)
         yield "leaderboard.tex", documents.latex(self._groups)
         yield "questions.jsonl", exports.json_lines(questions)
+        yield "report.html", page(self._groups, self._runs, self._faulty)
         yield from self._hypothesis_files()
 
     def _hypothesis_files(self) -> Iterator[tuple[str, bytes]]:

@@ -56,9 +56,12 @@ def ranking(group: Group) -> Table:
     return Table("Ranking", [_metric(rows, group.metric), *_filled(columns)], " ".join(notes))
 
 
-def all_scores(group: Group) -> Table:
+def other_scores(group: Group) -> Table:
     names = dict.fromkeys(name for row in group.rows for name in row.metrics)
-    return Table("All scores", _filled(_metric(group.rows, name) for name in names))
+    others = (
+        name for name in names if name not in (group.metric, "evidence_recall", "context_recall")
+    )
+    return Table("Other scores", _filled(_metric(group.rows, name) for name in others))
 
 
 def by_category(group: Group) -> Table:
@@ -107,11 +110,13 @@ def retrieval(group: Group) -> Table:
 
 def failure_causes(group: Group) -> Table:
     columns = [
-        _numbers(title, (row.failure_causes.get(cause, 0) for row in group.rows), fmt.whole)
+        _numbers(title, (_missed(row, cause) for row in group.rows), fmt.whole)
         for cause, title in fmt.CAUSE_TITLES.items()
         if any(cause in row.failure_causes for row in group.rows)
     ]
-    return Table("Why questions were missed", columns)
+    judged = group.metric == "judge_accuracy"
+    missed = "the judge rejects its answer" if judged else "a gold turn is not shown"
+    return Table("Why questions were missed", columns, f"A question is missed when {missed}.")
 
 
 def tokens(group: Group) -> Table:
@@ -143,10 +148,10 @@ def dollars(group: Group) -> Table:
     )
 
 
-def every_table(group: Group) -> list[Table]:
-    makers = (
-        ranking, by_category, errata, all_scores, retrieval, failure_causes, tokens, time, dollars,
-    )  # fmt: skip
+def every_table(group: Group, *, brief: bool = False) -> list[Table]:
+    """The ranking, then each other table that has something to show."""
+    scores = [by_category, errata] if brief else [by_category, errata, other_scores]
+    makers = [ranking, *scores, retrieval, failure_causes, tokens, time, dollars]
     return [table for make in makers if (table := make(group)).columns]
 
 
@@ -169,6 +174,12 @@ def _category_score(row: Row, category: str, metric: str) -> Cell:
     return _score(row.by_category[category][metric], row.category_intervals[category][metric])
 
 
+def _missed(row: Row, cause: str) -> int | None:
+    """Without verdicts or sources, no miss can be seen."""
+    visible = row.failure_causes or {"judge_accuracy", "context_recall"} & row.samples.keys()
+    return row.failure_causes.get(cause, 0) if visible else None
+
+
 def _scored(row: Row) -> Cell:
     return Cell("{scored}/{expected}".format_map(row.questions), row.questions["scored"])
 
@@ -186,15 +197,14 @@ def _by_stage(group: Group, cell: Callable[[StageUsage], Cell]) -> list[Column]:
     columns = []
     for stage in STAGES:
         usage = [row.usage[stage] for row in group.rows]
-        if any(spent is None or spent.seconds or _tokens(spent).value for spent in usage):
+        if any(spent is None or spent.seconds or spent.tokens for spent in usage):
             cells = [cell(spent) if spent else Cell("unknown") for spent in usage]
             columns.append(Column(stage.capitalize(), cells))
     return columns
 
 
 def _tokens(spent: StageUsage) -> Cell:
-    count = spent.input_tokens + spent.output_tokens + spent.embedding_tokens
-    return Cell("~" * spent.estimated + fmt.whole(count), count)
+    return Cell("~" * spent.estimated + fmt.whole(spent.tokens), spent.tokens)
 
 
 def _dollars(amount: float | None, estimated: bool = False) -> Cell:

@@ -1,6 +1,7 @@
 """The leaderboard in a terminal. A table too wide for it is split; no number is ever cut."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from rich import box
 from rich.cells import cell_len
@@ -33,17 +34,16 @@ def print_groups(groups: Sequence[Group], console: Console) -> None:
 
 
 def _brief_tables(group: Group) -> list[Table]:
-    """Only the ranking score keeps its interval here; the files have them all."""
-    ranking = tables.ranking(group)
+    """The ranking comes last, to stay on the screen, and only its score keeps an interval."""
+    ranking, *details = tables.every_table(group, brief=True)
     main, *others = ranking.columns
-    makers = (
-        tables.by_category, tables.errata, tables.retrieval, tables.failure_causes,
-        tables.tokens, tables.time, tables.dollars,
-    )  # fmt: skip
-    brief = [Table(ranking.title, [main, *map(_without_intervals, others)], ranking.note)]
-    for table in (make(group) for make in makers):
-        brief.append(Table(table.title, list(map(_without_intervals, table.columns)), table.note))
-    return [table for table in brief if table.columns]
+    return [
+        *(
+            replace(table, columns=list(map(_without_intervals, table.columns)))
+            for table in details
+        ),
+        replace(ranking, columns=[main, *map(_without_intervals, others)]),
+    ]
 
 
 def _without_intervals(column: Column) -> Column:

@@ -1,0 +1,67 @@
+"""What the charts show. The page draws them itself, and matplotlib draws them for papers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from memory_toolkits.report.costs import method_tokens
+from memory_toolkits.report.formatting import metric_title
+from memory_toolkits.report.groups import Group
+from memory_toolkits.scoring.statistics import Interval
+
+_LOGARITHMIC_SPREAD = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    row: int  # Its place in the group.
+    x: float | None  # None for a control, which is a level line.
+    y: float
+    interval: Interval | None
+
+
+@dataclass(frozen=True, slots=True)
+class Chart:
+    name: str
+    title: str
+    x_title: str
+    y_title: str
+    logarithmic: bool
+    points: list[Point]
+    omitted: list[str]  # The labels of rows that lack one of the two figures.
+
+
+def charts(group: Group) -> list[Chart]:
+    """The score against context size, and against dollars or, without prices, tokens."""
+    rows = group.rows
+    context = [row.context_tokens for row in rows]
+    found = [_chart(group, "context", "context size", "Context tokens per question", context)]
+    if any(row.dollars for row in rows if not row.control):
+        dollars = [row.dollars for row in rows]
+        found.append(_chart(group, "cost", "cost", "Dollars, without judging", dollars))
+    else:
+        tokens = [method_tokens(row.usage) for row in rows]
+        found.append(_chart(group, "cost", "tokens spent", "Tokens, without judging", tokens))
+    return [chart for chart in found if any(point.x for point in chart.points)]
+
+
+def _chart(
+    group: Group, name: str, subject: str, x_title: str, amounts: Sequence[float | None]
+) -> Chart:
+    # Size and cost buy the whole context, not only its ranked part.
+    metric = "context_recall" if group.metric == "evidence_recall" else group.metric
+    points, omitted = [], []
+    for index, (row, amount) in enumerate(zip(group.rows, amounts, strict=True)):
+        score = row.metrics[metric]
+        if score is None or (amount is None and not row.control):
+            omitted.append(row.label)
+        else:
+            points.append(
+                Point(index, None if row.control else amount, score, row.intervals[metric])
+            )
+    placed = [point.x for point in points if point.x is not None]
+    logarithmic = bool(placed) and 0 < min(placed) * _LOGARITHMIC_SPREAD < max(placed)
+    y_title = metric_title(metric)
+    x_title += " (log scale)" if logarithmic else ""
+    return Chart(
+        name, f"{y_title} against {subject}", x_title, y_title, logarithmic, points, omitted
+    )

@@ -48,7 +48,7 @@ class MemZero(MemoryLayer[MemZeroConfig]):
         if turn.role == "user":
             self._users.add(turn.speaker)
         if not is_additive():
-            self._memory.custom_fact_extraction_prompt = extraction_prompt(turn)
+            self._memory.config.custom_fact_extraction_prompt = extraction_prompt(turn)
         date = turn.time.date().isoformat() if turn.time else ""
         try:
             with Mem0Step(self.services, turn.id, self._tool_check, turn.speaker, date).running():
@@ -99,6 +99,7 @@ class MemZero(MemoryLayer[MemZeroConfig]):
                 state["graph"] = self._graph.save(folder)
             if is_additive():
                 state["messages"] = memory.db.get_last_messages(_SESSION_SCOPE)
+            if is_additive() and "entities" in library.search_signals():
                 state["entities"] = export_points(memory.entity_store, folder / _ENTITY_VECTORS)
         (folder / _STATE).write_bytes(to_json(state))
 
@@ -113,10 +114,10 @@ class MemZero(MemoryLayer[MemZeroConfig]):
         self._tool_check.passed = set(state["tool_callers"])
         if self._graph:
             self._graph.load(folder, state["graph"])
-        if is_additive():
+        if "entities" in state:
             import_points(self._memory.entity_store, folder / _ENTITY_VECTORS, state["entities"])
-            for message in state["messages"]:
-                self._memory.db.save_messages([message], _SESSION_SCOPE)
+        for message in state.get("messages", ()):
+            self._memory.db.save_messages([message], _SESSION_SCOPE)
 
     def close(self) -> None:
         self._cleanup.close()

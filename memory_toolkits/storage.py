@@ -1,5 +1,6 @@
 """Digests, safe names and writes that are whole or absent."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -7,6 +8,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,7 +20,15 @@ def to_json(value: Any, *, canonical: bool = False) -> bytes:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if canonical else 0)
     except orjson.JSONEncodeError:
         # Models sometimes emit half a surrogate pair, which only an escape can carry.
-        return json.dumps(value, sort_keys=canonical, separators=(",", ":")).encode()
+        return json.dumps(value, sort_keys=canonical, default=_plain).encode()
+
+
+def _plain(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
 
 
 def from_json(data: bytes) -> Any:

@@ -122,6 +122,8 @@ class Gateway:
             return self._embedders[model, device]
 
     def token_counter(self, model: str | None) -> TokenCounter:
+        if tokenizer := self.settings.tokenizer:
+            model = f"local:{tokenizer}" if "/" in tokenizer else tokenizer
         with self._lock:
             return self._counters.setdefault(model, TokenCounter(model))
 

@@ -1,5 +1,6 @@
 """The calls of one stage on one trajectory: their journal, their usage and their first fault."""
 
+import contextvars
 import threading
 import time
 from collections import Counter
@@ -27,6 +28,9 @@ from memory_toolkits.storage import digest, safe_name
 
 if TYPE_CHECKING:
     from memory_toolkits.inference_utils.gateway import Gateway
+
+# The question being worked on. It keeps two questions with the same text apart in the journal.
+current_item = contextvars.ContextVar("current_item", default="")
 
 
 @dataclass(frozen=True)
@@ -75,12 +79,18 @@ class Scope:
         self._occurrences: Counter[str] = Counter()
         self._texts_counted: dict[str, set[bytes]] = {}
         self._unsaved_caches: dict[str, EmbeddingCache] = {}
+        self._opened = time.perf_counter()
+        self._seconds_replayed = 0.0
         self._fault: Exception | None = None
         self._lock = threading.Lock()
 
     def usage(self) -> list[Usage]:
         """What the work done here costs, whether its calls were made now or replayed."""
         return self.tally.totals()
+
+    def seconds(self) -> float:
+        """Wall time so far, with that of the earlier attempts whose replies were replayed."""
+        return self._seconds_replayed + time.perf_counter() - self._opened
 
     def check(self) -> None:
         """Raise any fault that has happened, even one that a library swallowed."""
@@ -103,7 +113,7 @@ class Scope:
     def begin_call(
         self, route: str, request: Json, operation: str, key: str, connection: Connection
     ) -> Call:
-        request_id = digest(route, request, key)
+        request_id = digest(route, request, key, current_item.get())
         with self._lock:
             self._occurrences[request_id] += 1
             occurrence = self._occurrences[request_id]
@@ -122,6 +132,8 @@ class Scope:
         if record is None:
             with self.latching():
                 record = self._ask_and_record(call, request, record_id)
+        else:
+            self._seconds_replayed = max(self._seconds_replayed, record.get("elapsed", 0.0))
         if "usage" in record:
             usage = Usage(**record["usage"])
             self.tally.add(usage)
@@ -202,4 +214,4 @@ class Scope:
 
     def _append(self, record: Json) -> None:
         if self._writer:
-            self._writer.append(record)
+            self._writer.append(record | {"elapsed": self.seconds()})

@@ -83,17 +83,17 @@ class MemoryLayer(ABC, Generic[ConfigT]):
                 self.services.record_fallback("lost_turn", turn.id, str(error))
             self.services.advance()
 
-    def finish(self) -> None:  # noqa: B027
+    def finish(self) -> None:
         """No more turns are coming: complete any deferred work."""
 
-    def prepare_queries(self, queries: Sequence[Query]) -> None:  # noqa: B027
+    def prepare_queries(self, queries: Sequence[Query]) -> None:
         """A chance to embed the coming queries in one batch. It must not change any result."""
 
     def stored_source_ids(self) -> set[str] | None:
         """Every turn that some stored memory cites, or None if that is not known."""
         return None
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Release files and threads."""
 
     @classmethod

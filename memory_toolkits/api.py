@@ -1,0 +1,142 @@
+"""The stages and the report as functions. The commands are thin wrappers around these."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from memory_toolkits.errors import FatalError, InputError, MemtkError
+from memory_toolkits.inference_utils.environment import load_env_file
+from memory_toolkits.report import Leaderboard
+from memory_toolkits.results import Usage
+from memory_toolkits.stages import pipeline
+from memory_toolkits.stages.execution import Outcome
+from memory_toolkits.stages.experiment import Experiment
+from memory_toolkits.stages.progress import Progress
+from memory_toolkits.stages.results import load_results
+from memory_toolkits.stages.toolkit import construct as construction
+from memory_toolkits.stages.toolkit import evaluate as evaluation
+from memory_toolkits.stages.toolkit import search as searching
+from memory_toolkits.stages.workspace import Workspace, locked
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a call ended. Bad input raises `InputError`, and a fatal fault `FatalError`."""
+
+    files: list[Path]
+    run_ids: list[str]
+    unfinished: list[str]  # Trajectories, each with the reason.
+    failed_questions: list[str]  # Their errors.
+    fallbacks: dict[str, int]  # Of construction, by kind.
+    spent: list[Usage]  # By this call. Replayed requests are not in it.
+    leaderboard: Leaderboard | None = None  # Of the whole output folder.
+
+    @property
+    def ok(self) -> bool:
+        return not (self.unfinished or self.failed_questions)
+
+
+def run(
+    experiment: Experiment | str | Path | None = None,
+    /,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """All three stages, then the leaderboard. `options` override the experiment or its file."""
+    experiment = pipeline.with_run_defaults(_experiment(experiment, options))
+    with _leaderboard_even_if_stopped(experiment):
+        outcome = pipeline.run_stages(experiment, progress or Progress())
+    return _with_leaderboard(outcome, experiment)
+
+
+def construct(
+    experiment: Experiment | None = None, /, *, progress: Progress | None = None, **options: Any
+) -> Result:
+    """Build one layer's memories, and write the token file."""
+    return _result(construction.construct(_experiment(experiment, options), progress or Progress()))
+
+
+def search(
+    experiment: Experiment | None = None, /, *, progress: Progress | None = None, **options: Any
+) -> Result:
+    """Search built memories, and write the search file."""
+    return _result(searching.search(_experiment(experiment, options), progress or Progress()))
+
+
+def evaluate(
+    search_results_path: str | Path,
+    experiment: Experiment | None = None,
+    /,
+    *,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Answer and judge a search file, then write the evaluation file and the leaderboard."""
+    experiment = _experiment(experiment, options)
+    with _leaderboard_even_if_stopped(experiment):
+        outcome = evaluation.evaluate(Path(search_results_path), experiment, progress or Progress())
+    return _with_leaderboard(outcome, experiment)
+
+
+def leaderboard(
+    *folders: str | Path, errata: str | Path | None = None, prices: str | Path | None = None
+) -> Leaderboard:
+    """The finished and partial runs in these output folders. No model is called."""
+    if not folders:
+        raise InputError("Name at least one output folder.")
+    price_file = Path(prices) if prices else None
+    runs = [run for folder in folders for run in load_results(folder, price_file)]
+    return Leaderboard(runs, errata=Path(errata) if errata else None)
+
+
+def _experiment(given: Experiment | str | Path | None, options: dict[str, Any]) -> Experiment:
+    load_env_file()
+    if "memory_type" in options:
+        options["layers"] = options.pop("memory_type")
+    if isinstance(given, str | Path):
+        return Experiment.from_file(given, **options)
+    return (given or Experiment()).changed(**options)
+
+
+def _refresh(experiment: Experiment) -> tuple[Leaderboard, list[Path]]:
+    workspace = Workspace(experiment.output_dir or ".", create=False)
+    with locked(workspace.runs):  # Else a slower worker could overwrite a fuller table.
+        board = leaderboard(workspace.output_dir, errata=experiment.errata)
+        return board, board.write(experiment.output_dir or ".")
+
+
+@contextmanager
+def _leaderboard_even_if_stopped(experiment: Experiment) -> Iterator[None]:
+    """The table on disk then says `incomplete` where it would have said nothing."""
+    if experiment.errata:
+        from memory_toolkits.scoring.errata import load_errata
+
+        load_errata(experiment.errata)  # A bad file is named before anything is spent.
+    try:
+        yield
+    except (FatalError, KeyboardInterrupt):
+        with suppress(MemtkError, OSError):
+            if Workspace(experiment.output_dir or ".", create=False).runs.is_dir():
+                _refresh(experiment)
+        raise
+
+
+def _with_leaderboard(outcome: Outcome, experiment: Experiment) -> Result:
+    board, files = _refresh(experiment)
+    outcome.files += files
+    return _result(outcome, board)
+
+
+def _result(outcome: Outcome, board: Leaderboard | None = None) -> Result:
+    return Result(
+        files=outcome.files,
+        run_ids=outcome.run_ids,
+        unfinished=outcome.unfinished,
+        failed_questions=outcome.failed_questions,
+        fallbacks=dict(outcome.fallbacks),
+        spent=outcome.spent,
+        leaderboard=board,
+    )

@@ -1,0 +1,108 @@
+"""The live view of a run: bars on a terminal, and plain lines anywhere else."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from memory_toolkits.stages.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 10.0
+_RATE_WINDOW_SECONDS = 60.0
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}h{minutes % 60:02}m" if minutes >= 60 else f"{minutes}m{seconds:02}s"
+
+
+def spending(progress: Progress) -> str:
+    usage = progress.spent.totals()
+    calls = sum(item.calls for item in usage)
+    tokens = sum(item.input_tokens + item.output_tokens for item in usage)
+    embedded = sum(item.embedding_tokens for item in usage)
+    dollars = progress.prices.total(usage)
+    cost = "price unknown" if dollars is None else f"${dollars:.4f}" if dollars else "$0"
+    return f"{calls:,} calls, {tokens:,} tokens, {embedded:,} embedded, {cost}"
+
+
+@dataclass(frozen=True)
+class _LayerState:
+    name: str
+    done: int
+    total: int
+    activity: str
+
+
+class _View:
+    """Rates are over the last minute, so that replayed work soon stops flattering them."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._samples: deque[tuple[float, int, int]] = deque()
+
+    def layers(self) -> list[_LayerState]:
+        states = []
+        for name, stages in self._progress.snapshot().items():
+            open_stages = [(s, done, total) for s, (done, total) in stages.items() if done < total]
+            active = [each for each in open_stages if each[1]] or open_stages[:1]
+            activity = ", ".join(f"{stage} {done:,}/{total:,}" for stage, done, total in active)
+            done, total = (sum(counts) for counts in zip(*stages.values(), strict=True))
+            states.append(_LayerState(name, done, total, activity or "done"))
+        return states
+
+    def summary(self, layers: list[_LayerState]) -> str:
+        now, done = time.monotonic(), sum(layer.done for layer in layers)
+        calls = sum(item.calls for item in self._progress.spent.totals())
+        self._samples.append((now, done, calls))
+        while len(self._samples) > 2 and now - self._samples[1][0] > _RATE_WINDOW_SECONDS:
+            self._samples.popleft()
+        then, done_then, calls_then = self._samples[0]
+        seconds = max(now - then, 1e-9)
+        text = f"{(calls - calls_then) / seconds:.1f} requests/s, {spending(self._progress)}"
+        remaining = sum(layer.total for layer in layers) - done
+        if remaining and done > done_then:
+            text += f", about {_duration(remaining * seconds / (done - done_then))} left"
+        return text
+
+    def line(self) -> str:
+        layers = self.layers()
+        states = "; ".join(f"{layer.name}: {layer.activity}" for layer in layers)
+        return f"{states or 'reading the input'} | {self.summary(layers)}"
+
+    def __rich__(self) -> RenderableType:
+        layers = self.layers()
+        table = Table.grid(padding=(0, 2))
+        for layer in layers:
+            bar = ProgressBar(total=layer.total or 1, completed=layer.done, width=20)
+            table.add_row(Text(layer.name, style="bold"), bar, Text(layer.activity))
+        return Group(table, Text(self.summary(layers), style="dim"))
+
+
+@contextmanager
+def live_display(progress: Progress) -> Iterator[None]:
+    console, view = Console(stderr=True), _View(progress)
+    if console.is_terminal and not console.is_dumb_terminal:
+        with Live(view, console=console, refresh_per_second=4, transient=True):
+            yield
+        return
+    finished = threading.Event()
+
+    def write_lines() -> None:
+        view.line()  # The first sample of the rates.
+        while not finished.wait(_SECONDS_BETWEEN_LINES):
+            print(view.line(), file=console.file, flush=True)
+
+    threading.Thread(target=write_lines, daemon=True).start()
+    try:
+        yield
+    finally:
+        finished.set()

@@ -1,0 +1,113 @@
+"""Chooses the command, and turns errors into messages and exit statuses."""
+
+import argparse
+import importlib
+import logging
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from typing import NoReturn
+
+from memory_toolkits.errors import FatalError, MemtkError, disk_error
+from memory_toolkits.inference_utils.environment import load_env_file
+from memory_toolkits.inference_utils.secrets import redact
+
+INTERRUPTED = 130
+
+COMMANDS = {
+    "run": "run all three stages for one or more layers, and print the leaderboard",
+    "construct": "stage 1: build one layer's memories",
+    "search": "stage 2: retrieve memories for each question",
+    "evaluate": "stage 3: answer, judge and score a search file",
+    "report": "write the leaderboard of finished or partial runs; calls no model",
+    "score": "score predictions made elsewhere",
+    "audit-judge": "measure how often a judge accepts wrong answers and rejects right ones",
+    "download": "fetch the official LoCoMo and LongMemEval files",
+    "check-layer": "test that a layer keeps the harness's contract",
+    "serve": "serve AtomMem over HTTP, with a chat page",
+}
+_RESUMABLE = ("run", "construct", "search", "evaluate", "score", "audit-judge")
+
+
+class _Messages(logging.Handler):
+    """Looks up stderr each time, since a live display replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        _say(prefix + record.getMessage())
+
+
+def _say(message: str) -> None:
+    printable = "".join(c if c.isprintable() or c == "\n" else " " for c in redact(message))
+    print(printable, file=sys.stderr)
+
+
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
+    """Only the chosen command's module is imported, which keeps `--help` quick."""
+    parser = argparse.ArgumentParser(
+        prog="memtk", description="Benchmark long-term memory layers for LLM agents."
+    )
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        description = f"{summary[0].upper()}{summary[1:]}."
+        # An abbreviation that works today would break when a flag is added.
+        command = commands.add_parser(
+            name, help=summary, description=description, allow_abbrev=False
+        )
+        if arguments and arguments[0] == name:
+            module = importlib.import_module(f"memory_toolkits.cli.{name.replace('-', '_')}")
+            module.add_arguments(command)
+            command.set_defaults(handler=module.run)
+    return parser
+
+
+def _parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _parser(arguments)
+    args, unknown = parser.parse_known_args(arguments or ["--help"])
+    if unknown:  # Only flags are quoted: a value may be a key.
+        flags = " ".join(word.partition("=")[0] for word in unknown if word.startswith("--"))
+        problem = f"does not take {flags or 'these extra arguments'}"
+        parser.exit(2, f"Error: memtk {args.command} {problem}. See its --help.\n")
+    return args
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        args = _parse(sys.argv[1:] if arguments is None else arguments)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    logger, messages = logging.getLogger("memory_toolkits"), _Messages()
+    logger.addHandler(messages)
+    logger.setLevel(logging.INFO)
+    resume = " Finished calls are saved: the same command goes on from here."
+    resume = resume if args.command in _RESUMABLE else ""
+    try:
+        load_env_file()
+        status: int = args.handler(args)
+    except KeyboardInterrupt:
+        _say(f"Interrupted.{resume}")
+        return INTERRUPTED
+    except Exception as caught:
+        error = disk_error(caught) if isinstance(caught, OSError) else caught
+        if os.environ.get("MEMTK_DEBUG") or not isinstance(error, MemtkError):
+            _say(traceback.format_exc())
+        _say(f"Error: {error}{resume if isinstance(error, FatalError) else ''}")
+        return error.exit_status if isinstance(error, MemtkError) else 1
+    finally:
+        logger.removeHandler(messages)
+    return status
+
+
+def console(*command: str) -> NoReturn:
+    """The entry point of `memtk` and of the three scripts, which pass their command."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop is a Ctrl-C.
+    logging.getLogger("memory_toolkits").propagate = False  # Libraries configure the root logger.
+    status = main([*command, *sys.argv[1:]])
+    if status in (1, INTERRUPTED):
+        # Abandoned threads may be inside torch or a library, and would abort a normal exit.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)

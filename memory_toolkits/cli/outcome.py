@@ -1,0 +1,95 @@
+"""Runs a stage under the live display, and tells the user how it ended."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from memory_toolkits.api import Result
+from memory_toolkits.cli.display import live_display, spending
+from memory_toolkits.errors import MemtkError
+from memory_toolkits.inference_utils.gateway import Gateway
+from memory_toolkits.inference_utils.secrets import redact
+from memory_toolkits.stages.experiment import Experiment
+from memory_toolkits.stages.forecast import Estimate
+from memory_toolkits.stages.progress import Progress
+
+FINISHED_WITH_FAILURES = 3
+_MOST_EXAMPLES = 5
+
+
+def _say(text: str) -> None:
+    print("".join(c if c.isprintable() else " " for c in redact(text)))
+
+
+def run_and_report(stage: Callable[[Progress], Result]) -> int:
+    progress = Progress()
+    try:
+        with live_display(progress):
+            result = stage(progress)
+    except (MemtkError, KeyboardInterrupt):
+        if progress.spent.totals():
+            print(f"This invocation spent {spending(progress)}.", file=sys.stderr)
+        raise
+    if result.leaderboard:
+        result.leaderboard.print()
+    elif result.fallbacks:
+        counts = ", ".join(f"{kind} {count:,}" for kind, count in result.fallbacks.items())
+        _say(f"The memory is degraded by fallbacks: {counts}.")
+    _say(f"This invocation spent {spending(progress)}.")
+    _say(f"Wrote {', '.join(map(str, result.files))}.")
+    _explain_failures(result)
+    return 0 if result.ok else FINISHED_WITH_FAILURES
+
+
+def _explain_failures(result: Result) -> None:
+    if result.unfinished:
+        _say(f"Unfinished trajectories: {len(result.unfinished):,}.")
+        for reason in result.unfinished[:_MOST_EXAMPLES]:
+            _say(f"  {reason}")
+    if result.failed_questions:
+        _say(f"Failed questions, which count in no score: {len(result.failed_questions):,}.")
+        for error, count in Counter(result.failed_questions).most_common(_MOST_EXAMPLES):
+            _say(f"  {count:,} x {error}")
+    if not result.ok:
+        _say("Once the cause is mended, the same command retries these and nothing else.")
+
+
+def dry_run(experiment: Experiment, forecast: Callable[[Gateway], Sequence[Estimate]]) -> int:
+    with Gateway(experiment.gateway_settings()) as gateway:
+        estimates = [each for each in forecast(gateway) if each.usage != []]
+        rough = bool(estimates) and gateway.token_counter(experiment.llm_model).is_rough
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
+    table.add_column("Layer", overflow="fold")
+    table.add_column("Stage", no_wrap=True)
+    for heading in ("Calls", "Input", "Output", "Embedded", "Dollars"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for each in estimates:
+        table.add_row(Text(each.label), each.stage, *_figures([each]))
+    table.add_section()
+    table.add_row("Total", "", *_figures(estimates))
+    Console().print(table)
+    print(
+        "Estimates for a run from scratch: work already in the output folder is not subtracted, "
+        "nor are providers' cache discounts.",
+        f"Prices are as of {gateway.prices.as_of}; --prices adds others."
+        + (" Token counts are rough: no vocabulary could be loaded." if rough else ""),
+        "No request was sent.",
+        sep="\n",
+    )
+    return 0
+
+
+def _figures(estimates: Sequence[Estimate]) -> list[str]:
+    if any(each.usage is None for each in estimates):
+        return ["unknown"] * 5
+    usage = [item for each in estimates for item in each.usage or ()]
+    names = ("calls", "input_tokens", "output_tokens", "embedding_tokens")
+    counts = [f"{sum(getattr(item, name) for item in usage):,}" for name in names]
+    if any(each.dollars is None for each in estimates):
+        return [*counts, "unknown"]
+    return [*counts, f"{sum(each.dollars or 0.0 for each in estimates):,.4f}"]

@@ -1,0 +1,119 @@
+"""The unit of work: one build on one trajectory, through the stages that are asked for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from memory_toolkits.datasets import open_dataset
+from memory_toolkits.errors import InputError, ItemError, TransientError
+from memory_toolkits.stages.construction import ConstructionOutput, construct_memory
+from memory_toolkits.stages.evaluation import Subject, evaluate_search
+from memory_toolkits.stages.generations import (
+    CONSTRUCTION_FILE,
+    generation_to_build,
+    latest_finished,
+)
+from memory_toolkits.stages.plan import Build, Evaluation, Search
+from memory_toolkits.stages.results import publish
+from memory_toolkits.stages.runtime import Runtime
+from memory_toolkits.stages.search import search_memory
+from memory_toolkits.stages.workspace import locked, read_document
+from memory_toolkits.storage import digest
+from memory_toolkits.types import Trajectory
+
+
+@dataclass(frozen=True)
+class DatasetFile:
+    """Enough to open the dataset again in another process."""
+
+    type: str
+    path: Path
+    digest: str
+
+    def load(self, index: int) -> Trajectory:
+        dataset = open_dataset(self.type, self.path)
+        if dataset.digest != self.digest:
+            raise InputError(f"{self.path} has changed since the run began. Run it again.")
+        return dataset.load(index)
+
+
+@dataclass(frozen=True)
+class Job:
+    dataset: DatasetFile
+    index: int
+    build: Build
+    searches: tuple[Search, ...] = ()
+    evaluations: tuple[Evaluation, ...] = ()  # Each is applied to each search.
+    constructs: bool = True
+    rerun_token: str | None = None
+
+
+@dataclass
+class JobOutcome:
+    trajectory_id: str
+    generation: str | None = None  # A workspace reference. None: there is no finished memory.
+    unfinished_because: str | None = None
+    fallbacks: dict[str, int] = field(default_factory=dict)  # Of construction.
+    errors: list[str] = field(default_factory=list)  # Of failed questions.
+    results: dict[str, str] = field(default_factory=dict)  # Run id -> workspace reference.
+
+
+def search_run_id(search: Search, dataset_digest: str) -> str:
+    return digest(search.id, dataset_digest)[:12]
+
+
+def row_run_id(search_run: str, evaluation: Evaluation) -> str:
+    return digest(search_run, evaluation.id)[:12]
+
+
+def run_job(job: Job, runtime: Runtime) -> JobOutcome:
+    """One lock covers all stages, so a second process waits and then finds the work done."""
+    runtime.gateway.check()
+    trajectory = job.dataset.load(job.index)
+    outcome = JobOutcome(trajectory.id)
+    folder = runtime.workspace.memories / job.build.memory_name(trajectory)
+    with locked(folder, runtime.gateway.check):
+        try:
+            generation, built = _memory(job, runtime, trajectory, folder)
+            if generation is None or built is None:
+                outcome.unfinished_because = "no memory has been built with these settings"
+                return outcome
+            outcome.fallbacks = built.cost.fallbacks
+            for search in job.searches:
+                _search_and_evaluate(job, runtime, search, trajectory, generation, built, outcome)
+            outcome.generation = runtime.workspace.reference(generation)
+        except (ItemError, TransientError) as error:
+            outcome.unfinished_because = str(error)
+    return outcome
+
+
+def _memory(
+    job: Job, runtime: Runtime, trajectory: Trajectory, folder: Path
+) -> tuple[Path | None, ConstructionOutput | None]:
+    if job.constructs:
+        generation = generation_to_build(folder, job.rerun_token)
+        return generation, construct_memory(runtime, job.build, trajectory, generation)
+    if finished := latest_finished(folder):
+        return finished, read_document(finished / CONSTRUCTION_FILE, ConstructionOutput)
+    return None, None
+
+
+def _search_and_evaluate(
+    job: Job,
+    runtime: Runtime,
+    search: Search,
+    trajectory: Trajectory,
+    generation: Path,
+    built: ConstructionOutput,
+    outcome: JobOutcome,
+) -> None:
+    searched = search_memory(runtime, search, trajectory, generation, built)
+    if not job.evaluations:
+        outcome.errors += [asked.error for asked in searched.questions if asked.error]
+    subject = Subject(job.build.name, job.build.id, generation)
+    for evaluation in job.evaluations:
+        path, output = evaluate_search(runtime, evaluation, searched, subject)
+        outcome.errors += [question.error for question in output.result.questions if question.error]
+        run_id = row_run_id(search_run_id(search, job.dataset.digest), evaluation)
+        outcome.results[run_id] = runtime.workspace.reference(path)
+        if job.rerun_token is None:  # A rerun replaces the old row only once all of it is done.
+            publish(runtime.workspace, run_id, trajectory.id, outcome.results[run_id])

@@ -1,0 +1,37 @@
+"""How far a run has come. The stages count; whoever draws a display reads."""
+
+import threading
+from collections import Counter
+
+from memory_toolkits.inference_utils.prices import PriceTable
+from memory_toolkits.inference_utils.usage import Tally
+
+
+class Progress:
+    """Construction counts turns, and the other stages count questions."""
+
+    def __init__(self) -> None:
+        self.spent = Tally()  # By this invocation.
+        self.prices = PriceTable()
+        self._totals: dict[str, Counter[str]] = {}
+        self._done: dict[str, Counter[str]] = {}
+        self._lock = threading.Lock()
+
+    def expect(self, layer: str, stage: str, units: int) -> None:
+        with self._lock:
+            self._totals.setdefault(layer, Counter())[stage] += units
+
+    def advance(self, layer: str, stage: str, units: int = 1) -> None:
+        with self._lock:
+            self._done.setdefault(layer, Counter())[stage] += units
+
+    def snapshot(self) -> dict[str, dict[str, tuple[int, int]]]:
+        """Done and total, by layer and stage."""
+        with self._lock:
+            return {
+                layer: {
+                    stage: (min(total, self._done.get(layer, Counter())[stage]), total)
+                    for stage, total in totals.items()
+                }
+                for layer, totals in self._totals.items()
+            }

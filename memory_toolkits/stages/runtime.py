@@ -1,0 +1,122 @@
+"""What the stages share within one process."""
+
+import logging
+import shutil
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from traceback import extract_tb
+from typing import Any
+
+from memory_toolkits.errors import FatalError, MemtkError
+from memory_toolkits.inference_utils.endpoints import Connection
+from memory_toolkits.inference_utils.gateway import Gateway
+from memory_toolkits.inference_utils.scope import Scope
+from memory_toolkits.layers.base import MemoryLayer
+from memory_toolkits.layers.services import Services
+from memory_toolkits.stages.plan import Build
+from memory_toolkits.stages.progress import Progress
+from memory_toolkits.stages.workspace import Workspace
+from memory_toolkits.types import Trajectory
+
+logger = logging.getLogger(__name__)
+
+Addresses = dict[str, list[str]]  # By model.
+
+
+class Runtime:
+    def __init__(
+        self,
+        workspace: Workspace,
+        gateway: Gateway,
+        progress: Progress,
+        batch_sizes: Mapping[str, int | None] | None = None,
+    ) -> None:
+        self.workspace = workspace
+        self.gateway = gateway
+        self.progress = progress
+        progress.spent, progress.prices = gateway.spent, gateway.prices
+        self._stage_limits = {
+            stage: threading.Semaphore(size) for stage, size in (batch_sizes or {}).items() if size
+        }
+        self._warned: set[str] = set()
+
+    def stage_limit(self, stage: str) -> AbstractContextManager[Any]:
+        return self._stage_limits.get(stage) or nullcontext()
+
+    def scope(
+        self, generation: Path, stage: str, account: str, retry_round: int = 0
+    ) -> AbstractContextManager[Scope]:
+        """All settings share a stage's journal: where two make one request, it is paid once."""
+        return self.gateway.scope(
+            journal=generation / "journal" / stage,
+            embeddings=self.workspace.embeddings,
+            account=account,
+            retry_round=retry_round,
+            keep_requests=stage == "construction",
+            stop_at_transient=stage == "construction",
+        )
+
+    @contextmanager
+    def layer(
+        self,
+        build: Build,
+        trajectory: Trajectory,
+        scope: Scope,
+        generation: Path,
+        on_advance: Callable[[int], None] | None = None,
+    ) -> Iterator[MemoryLayer[Any]]:
+        scratch = generation / "scratch"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        services = Services(
+            build.config,
+            scope,
+            trajectory_id=trajectory.label_free_id or trajectory.id,
+            scratch=scratch,
+            on_advance=on_advance,
+        )
+        try:
+            layer = build.layer(build.config, services)
+            try:
+                yield layer
+            finally:
+                layer.close()
+        except MemtkError:
+            raise
+        except Exception as error:
+            scope.check()  # A library may have wrapped the real cause in an error of its own.
+            if isinstance(error, OSError):
+                raise
+            place = extract_tb(error.__traceback__)[-1]
+            raise FatalError(
+                f"{build.name} failed on '{trajectory.id}': {type(error).__name__}: {error} "
+                f"({place.filename}, line {place.lineno}). MEMTK_DEBUG=1 shows the traceback."
+            ) from error
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def addresses(self, models: Iterable[tuple[str, Connection]], *scopes: Scope) -> Addresses:
+        """Where the replies came from, for provenance."""
+        found = {name: self.gateway.addresses(name, connection) for name, connection in models}
+        used = {name: sorted(each) for scope in scopes for name, each in scope.addresses.items()}
+        self._compare(found, used)
+        return {name: addresses for name, addresses in (found | used).items() if addresses}
+
+    def warn_of_other_endpoints(
+        self, models: Iterable[tuple[str, Connection]], stored: Addresses
+    ) -> None:
+        self._compare({name: self.gateway.addresses(name, each) for name, each in models}, stored)
+
+    def _compare(self, current: Mapping[str, Collection[str]], stored: Addresses) -> None:
+        for model, addresses in current.items():
+            others = [address for address in stored.get(model, ()) if address not in addresses]
+            if others and model not in self._warned:
+                self._warned.add(model)
+                logger.warning(
+                    "Reusing work that '%s' did at another endpoint, %s. If that was a different "
+                    "model, use a new --output-dir.",
+                    model,
+                    others[0],
+                )

@@ -1,0 +1,199 @@
+"""Stage two: each question gets its memories."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, Field
+
+from memory_toolkits.errors import FatalError, ItemError, TransientError
+from memory_toolkits.inference_utils.scope import current_item
+from memory_toolkits.inference_utils.threads import parallel_map
+from memory_toolkits.inference_utils.usage import first_time_stopwatch
+from memory_toolkits.layers.base import MemoryLayer
+from memory_toolkits.layers.controls import Oracle
+from memory_toolkits.layers.services import Fallback
+from memory_toolkits.results import StageCost
+from memory_toolkits.stages.construction import ConstructionOutput, verified_memory
+from memory_toolkits.stages.plan import Search
+from memory_toolkits.stages.runtime import Addresses, Runtime
+from memory_toolkits.stages.workspace import Document, read_document, write_document
+from memory_toolkits.storage import digest
+from memory_toolkits.types import Memory, Question, Trajectory
+
+
+class FoundMemory(BaseModel):
+    content: str
+    shown: str
+    score: float | None
+    source_ids: list[str] | None  # The dataset's own ids.
+    ranked: bool
+    metadata: dict[str, Any] = Field(default_factory=dict)
+
+
+class SearchedQuestion(BaseModel):
+    question: Question
+    retrieved: list[int] = Field(default_factory=list)  # Indexes into `SearchOutput.memories`.
+    seconds: float | None = None
+    error: str | None = None
+
+
+class SearchOutput(Document):
+    """All that evaluation needs, so that it never opens the dataset or the memory."""
+
+    trajectory_id: str
+    user_id: str
+    top_k: int | None
+    questions: list[SearchedQuestion]
+    memories: list[FoundMemory] = Field(default_factory=list)
+    cites_sources: bool = True  # Tells "nothing was found" from "it is not known what was".
+    stored_ids: list[str] | None = None
+    user_turn_ids: list[str] | None = None
+    evidence_turns: dict[str, str] = Field(default_factory=dict)
+    stages: dict[str, StageCost] = Field(default_factory=dict)
+    fallbacks: list[Fallback] = Field(default_factory=list)
+    addresses: Addresses = Field(default_factory=dict)
+    retry_round: int = 0
+
+
+def describe_failure(stage: str, error: ItemError | TransientError) -> str:
+    return f"{stage}: {error}" if isinstance(error, ItemError) else f"{stage}: endpoint: {error}"
+
+
+def toolkit_user_id(trajectory: Trajectory) -> str:
+    return trajectory.toolkit_user_id or f"user_{trajectory.id}"
+
+
+def search_path(search: Search, trajectory: Trajectory, generation: Path) -> Path:
+    return generation / f"search-{digest(search.id, search.questions(trajectory))}.json"
+
+
+def search_memory(
+    runtime: Runtime,
+    search: Search,
+    trajectory: Trajectory,
+    generation: Path,
+    built: ConstructionOutput,
+) -> SearchOutput:
+    build, path = search.build, search_path(search, trajectory, generation)
+    models = build.models(searching=True)
+    earlier = read_document(path, SearchOutput)
+    if earlier and not any(asked.error for asked in earlier.questions):
+        runtime.warn_of_other_endpoints(models, earlier.addresses)
+        runtime.progress.advance(build.name, "search", len(earlier.questions))
+        return earlier
+    retry_round = earlier.retry_round + 1 if earlier else 0
+    with runtime.scope(generation, "search", build.id, retry_round) as scope:
+        with runtime.layer(build, trajectory, scope, generation) as layer:
+            layer.load_memory(verified_memory(generation, built))
+            output = _Searcher(runtime, search, trajectory, layer).search_all()
+        scope.check()
+        fallbacks = layer.services.fallback_counts()
+        cost = StageCost(usage=scope.usage(), seconds=scope.seconds(), fallbacks=fallbacks)
+        output.stages = {"construction": built.cost, "search": cost}
+        output.fallbacks = sorted(layer.services.fallbacks)
+        output.addresses = built.addresses | runtime.addresses(models, scope)
+    output.retry_round = retry_round
+    write_document(path, output)
+    return output
+
+
+class _Searcher:
+    def __init__(
+        self, runtime: Runtime, search: Search, trajectory: Trajectory, layer: MemoryLayer[Any]
+    ) -> None:
+        self._runtime = runtime
+        self._search = search
+        self._trajectory = trajectory
+        self._layer = layer
+        self._k = search.top_k if search.top_k > 0 else len(trajectory.turns)
+        self._dataset_ids = {t.id: trajectory.dataset_turn_id(t.id) for t in trajectory.turns}
+        self._layer_ids = {own: hidden for hidden, own in self._dataset_ids.items()}
+        self._memories: list[FoundMemory] = []
+        self._places: dict[tuple[Any, ...], int] = {}
+
+    def search_all(self) -> SearchOutput:
+        questions = self._search.questions(self._trajectory)
+        # If this fails, each question meets the fault itself and records it.
+        with first_time_stopwatch() as preparation, suppress(ItemError, TransientError):
+            self._layer.prepare_queries([question.query for question in questions])
+        workers = self._runtime.gateway.max_concurrency if self._layer.concurrent_retrieval else 1
+        searched = []
+        for asked, memories in parallel_map(self._ask, questions, workers):
+            asked.retrieved = [self._place_of(memory) for memory in memories]
+            if asked.seconds is not None:
+                asked.seconds += preparation.seconds / len(questions)
+            searched.append(asked)
+        return self._output(searched)
+
+    def _ask(self, question: Question) -> tuple[SearchedQuestion, list[Memory]]:
+        self._runtime.gateway.check()
+        token = current_item.set(question.id)
+        try:
+            with first_time_stopwatch() as stopwatch:
+                memories = self._retrieve(question)
+        except (ItemError, TransientError) as error:
+            return SearchedQuestion(question=question, error=describe_failure("search", error)), []
+        finally:
+            current_item.reset(token)
+            self._runtime.progress.advance(self._search.build.name, "search")
+        return SearchedQuestion(question=question, seconds=stopwatch.seconds), memories
+
+    def _retrieve(self, question: Question) -> list[Memory]:
+        if isinstance(self._layer, Oracle):
+            return self._layer.reveal({self._layer_ids[own] for own in question.gold.evidence})
+        memories = list(self._layer.retrieve(question.query, self._k))
+        if not all(isinstance(memory, Memory) for memory in memories):
+            raise self._broken_contract("returned something that is not a Memory")
+        if sum(memory.ranked for memory in memories) > self._k:
+            raise self._broken_contract(f"returned more than {self._k} ranked memories")
+        return memories
+
+    def _place_of(self, memory: Memory) -> int:
+        """A whole history is returned for every question, and stored once."""
+        sources = None if memory.source_ids is None else tuple(memory.source_ids)
+        key = (memory.shown, memory.score, sources, memory.ranked)
+        if key not in self._places:
+            self._places[key] = len(self._memories)
+            options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+            self._memories.append(
+                FoundMemory(
+                    content=memory.content,
+                    shown=memory.shown,
+                    score=memory.score,
+                    source_ids=None if sources is None else self._own_ids(sources),
+                    ranked=memory.ranked,
+                    metadata=orjson.loads(orjson.dumps(dict(memory.metadata), str, options)),
+                )
+            )
+        return self._places[key]
+
+    def _own_ids(self, turn_ids: Sequence[str]) -> list[str]:
+        try:
+            return [self._dataset_ids[turn_id] for turn_id in turn_ids]
+        except KeyError as error:
+            raise self._broken_contract(f"cited {error}, which is no turn's id") from None
+
+    def _broken_contract(self, what: str) -> FatalError:
+        name = self._search.build.name
+        return FatalError(f"{name} {what}. `memtk check-layer {name}` tests a layer's contract.")
+
+    def _output(self, searched: list[SearchedQuestion]) -> SearchOutput:
+        turns, stored = self._trajectory.turns, self._layer.stored_source_ids()
+        evidence = {own for asked in searched for own in asked.question.gold.evidence}
+        cited = any(memory.source_ids is not None for memory in self._memories)
+        return SearchOutput(
+            trajectory_id=self._trajectory.id,
+            user_id=toolkit_user_id(self._trajectory),
+            top_k=self._search.top_k,
+            questions=searched,
+            memories=self._memories,
+            cites_sources=cited or stored is not None,
+            stored_ids=None if stored is None else self._own_ids(sorted(stored)),
+            user_turn_ids=self._own_ids([turn.id for turn in turns if turn.role == "user"]),
+            evidence_turns={
+                own: turn.dated for turn in turns if (own := self._dataset_ids[turn.id]) in evidence
+            },
+        )

@@ -1,0 +1,95 @@
+"""Search alone."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from memory_toolkits.errors import InputError
+from memory_toolkits.inference_utils.backend import Json
+from memory_toolkits.stages.catalog import describe_search, latest_matching_build, record_search
+from memory_toolkits.stages.execution import Outcome, Work, execute, open_runtime
+from memory_toolkits.stages.experiment import Experiment
+from memory_toolkits.stages.generations import latest_finished
+from memory_toolkits.stages.jobs import JobOutcome
+from memory_toolkits.stages.plan import Search
+from memory_toolkits.stages.planning import Selection, plan_searches, plan_selection
+from memory_toolkits.stages.progress import Progress
+from memory_toolkits.stages.search import (
+    SearchedQuestion,
+    SearchOutput,
+    search_path,
+    toolkit_user_id,
+)
+from memory_toolkits.stages.toolkit.construct import DEFAULT_MODEL, DEFAULT_WORKERS, only_choice
+from memory_toolkits.stages.toolkit.json_list import write_json_list
+from memory_toolkits.stages.toolkit.search_file import search_records
+from memory_toolkits.stages.workspace import Workspace, read_document
+from memory_toolkits.storage import safe_name
+
+
+def plan_search(experiment: Experiment) -> Work:
+    choice = only_choice(experiment)
+    build = choice.build(None, {"llm_model": DEFAULT_MODEL})
+    selection = plan_selection(experiment)
+    workspace = Workspace(experiment.output_dir or ".", create=False)
+    build = latest_matching_build(workspace, choice, selection.dataset.digest) or build
+    return Work(selection, [(build, plan_searches(experiment, build, None))], constructs=False)
+
+
+def search(experiment: Experiment, progress: Progress) -> Outcome:
+    experiment = experiment.with_defaults(num_workers=DEFAULT_WORKERS)
+    work = plan_search(experiment)
+    [(build, [plan])] = work.builds
+    selection = work.selection
+    if experiment.strict:
+        _require_memories(Workspace(experiment.output_dir or ".", create=False), plan, selection)
+    work.survey(progress)
+    run = describe_search(plan, selection.dataset)
+    with open_runtime(experiment, work.models(), [build.id], progress) as runtime:
+        record_search(runtime.workspace, run)
+        outcome, ended = execute(experiment, work, runtime)
+        path = Path(experiment.output_dir or ".") / _file_name(plan, selection)
+        write_json_list(path, _records(runtime.workspace, plan, selection, ended, run.run_id))
+    outcome.run_ids, outcome.files = [run.run_id], [path]
+    return outcome
+
+
+def _file_name(plan: Search, selection: Selection) -> str:
+    names = (plan.build.name, plan.build.config.llm_model or DEFAULT_MODEL, selection.dataset.name)
+    return f"{'_'.join(map(safe_name, names))}_{plan.top_k}_{selection.start}_{selection.end}.json"
+
+
+def _require_memories(workspace: Workspace, plan: Search, selection: Selection) -> None:
+    for index in selection.indices:
+        trajectory = selection.dataset.load(index)
+        if not latest_finished(workspace.memories / plan.build.memory_name(trajectory)):
+            raise InputError(
+                f"{workspace.output_dir} has no finished {plan.build.name} memory of "
+                f"'{trajectory.id}' with these settings. Run construction first."
+            )
+
+
+def _records(
+    workspace: Workspace,
+    plan: Search,
+    selection: Selection,
+    ended: Sequence[JobOutcome],
+    run_id: str,
+) -> Iterator[Json]:
+    """A trajectory without a memory keeps its questions, each marked as failed."""
+    for index, each in zip(selection.indices, ended, strict=True):
+        trajectory = selection.dataset.load(index)
+        output = reference = None
+        if each.generation:
+            path = search_path(plan, trajectory, workspace.resolve(each.generation))
+            output, reference = read_document(path, SearchOutput), workspace.reference(path)
+        error = f"search: no_memory: {each.unfinished_because}"
+        output = output or SearchOutput(
+            trajectory_id=trajectory.id,
+            user_id=toolkit_user_id(trajectory),
+            top_k=plan.top_k,
+            questions=[
+                SearchedQuestion(question=question, error=error)
+                for question in plan.questions(trajectory)
+            ],
+        )
+        yield from search_records(output, run_id, selection.dataset.name, reference)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from memory_toolkits.layers.base import MemoryLayer
     from memory_toolkits.layers.config import Affects, LayerConfig
     from memory_toolkits.layers.services import Services
+    from memory_toolkits.monkey_patch import route_openai
     from memory_toolkits.stages.experiment import Experiment
     from memory_toolkits.token_monitor import TokenMonitor
     from memory_toolkits.types import Gold, Memory, Query, Question, Trajectory, Turn
@@ -39,6 +40,7 @@ __all__ = [
     "construct",
     "evaluate",
     "leaderboard",
+    "route_openai",
     "run",
     "search",
 ]
@@ -50,6 +52,7 @@ _NAMES_BY_MODULE = {
     "layers.base": ("MemoryLayer",),
     "layers.config": ("Affects", "LayerConfig"),
     "layers.services": ("Services",),
+    "monkey_patch": ("route_openai",),
     "stages.experiment": ("Experiment",),
     "token_monitor": ("TokenMonitor",),
     "types": ("Gold", "Memory", "Query", "Question", "Trajectory", "Turn"),

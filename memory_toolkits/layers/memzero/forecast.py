@@ -7,7 +7,7 @@ from memory_toolkits.layers.third_party import chat_forecast, embedding_forecast
 
 # Tokens. The prompts are the library's own text and tool schemas; the rest are assumptions.
 _EXTRACT_PROMPT, _UPDATE_PROMPT, _ADDITIVE_PROMPT = 900, 1520, 7700
-_ENTITIES_PROMPT, _RELATIONS_PROMPT, _DELETE_PROMPT = 200, 420, 530
+_ENTITIES_PROMPT, _RELATIONS_PROMPT, _DELETE_PROMPT = 210, 380, 570
 _FACT, _RELATION, _ENTRY = 16, 10, 32  # An entry is a fact with its id and event, as JSON.
 _SHOWN_FACT = 34
 _FACTS_PER_TOKEN = 1 / 30

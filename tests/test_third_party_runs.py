@@ -1,0 +1,237 @@
+"""Whole runs of the layers on third-party libraries, in processes of their own."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from collections import Counter
+
+import pytest
+
+from tests.support.harness import (
+    MODELS,
+    REPOSITORY,
+    SEVEN_LAYERS,
+    layer_flags,
+    leaderboard_rows,
+    outcome,
+    run_memtk,
+    scripted_replies,
+)
+from tests.support.mock_server import Reply
+
+pytest.importorskip("kuzu")
+pytest.importorskip("trustcall")
+
+CHAT_COUNTS = ("calls", "input_tokens", "output_tokens")
+SPEAKERS = ("Odalys", "Ferris", "Nkechi")  # Fictional.
+
+
+@pytest.fixture(autouse=True)
+def _scripted(server):
+    server.reply = scripted_replies
+
+
+@pytest.fixture
+def isolated(tmp_path):
+    """An environment that invites telemetry, and must show no trace afterwards."""
+    home, temporary, hosts = tmp_path / "home", tmp_path / "tmp", tmp_path / "hosts.log"
+    home.mkdir()
+    temporary.mkdir()
+    yield {
+        "HOME": str(home),
+        "TMPDIR": str(temporary),
+        "PYTHONPATH": os.pathsep.join([f"{REPOSITORY}/tests/support/isolated", str(REPOSITORY)]),
+        "OUTSIDE_HOSTS_LOG": str(hosts),
+        "MEM0_TELEMETRY": "True",
+        "LANGSMITH_TRACING": "true",
+        "LANGSMITH_API_KEY": "unused",
+    }
+    assert not hosts.exists(), hosts.read_text()
+    assert [*home.iterdir(), *temporary.iterdir()] == []
+
+
+@pytest.fixture
+def mem0_v2():
+    if not (python := os.environ.get("MEMTK_MEM0_V2_PYTHON")):
+        pytest.skip("MEMTK_MEM0_V2_PYTHON names no interpreter with mem0ai 2.x.")
+    return python
+
+
+def locomo_slice(shared_data):
+    samples = json.loads((shared_data / "locomo10.json").read_bytes())[:3]
+    for sample in samples:
+        whole = sample["conversation"]
+        kept = ("speaker_a", "speaker_b", "session_1_date_time", "session_2_date_time")
+        sessions = {name: whole[name][:4] for name in ("session_1", "session_2")}
+        sample["conversation"] = {name: whole[name] for name in kept} | sessions
+        sample["qa"] = sample["qa"][:2]
+    return samples
+
+
+def longmemeval_slice(shared_data):
+    instances = json.loads((shared_data / "longmemeval_oracle_18.json").read_bytes())[::6]
+    for instance in instances:
+        instance["haystack_sessions"] = [turns[:2] for turns in instance["haystack_sessions"]]
+    return instances
+
+
+@pytest.fixture
+def conversations(tmp_path):
+    """Flags for three conversations, each with a speaker of its own."""
+    lines = [
+        "My kiln is in the shed. I fire it on Mondays.",
+        "My sister teaches geography in Leeds.",
+        "My kiln is in the garage now.",
+        "I fire it no more on Mondays.",
+        "The glaze came out copper red.",
+        "We sold nine bowls at the market.",
+    ]
+    with (path := tmp_path / "conversations.jsonl").open("w") as stream:
+        for speaker in SPEAKERS:
+            turns = [
+                {"id": f"t{n}", "speaker": speaker, "text": text, "time": f"2022-05-0{n}T10:00:00"}
+                for n, text in enumerate(lines, 1)
+            ]
+            asked = {
+                "question": f"Where is {speaker}'s kiln?",
+                "answer": "garage",
+                "evidence": ["t3"],
+            }
+            print(json.dumps({"id": speaker, "turns": turns, "questions": [asked]}), file=stream)
+    return ["--dataset-type", "JSONL", "--dataset-path", path, "--num-workers", 3]
+
+
+def row_totals(row, names):
+    return {name: sum(stage[name] for stage in row["usage"].values()) for name in names}
+
+
+@pytest.mark.parametrize(
+    ("dataset", "make_slice"), [("LoCoMo", locomo_slice), ("LongMemEval", longmemeval_slice)]
+)
+def test_seven_rows_count_what_the_server_counted(
+    dataset, make_slice, shared_data, server, isolated, memtk, tmp_path
+):
+    (path := tmp_path / "slice.json").write_text(json.dumps(make_slice(shared_data)))
+    flags = ["--dataset-type", dataset, "--dataset-path", path, "--num-workers", 3, *MODELS]
+    together = tmp_path / "together"
+    status, output = run_memtk(
+        "run", *layer_flags(*SEVEN_LAYERS), *flags, "--output-dir", together, env=isolated
+    )
+    assert status == 0, output
+    assert "Warning" not in output
+    assert server.most_in_flight > 1
+    rows = {row["layer"]: row for row in leaderboard_rows(together)}
+    assert {layer: row["status"] for layer, row in rows.items()} == dict.fromkeys(
+        SEVEN_LAYERS, "complete"
+    )
+    summed = sum((Counter(row_totals(row, CHAT_COUNTS)) for row in rows.values()), Counter())
+    assert summed == {name: server.totals()[name] for name in CHAT_COUNTS}
+
+    # The server cannot tell the layers apart, so it counts each one's run alone.
+    for layer, row in rows.items():
+        server.requests.clear()
+        assert memtk("run", "--memory-type", layer, *flags, "--output-dir", layer)[0] == 0
+        assert row_totals(row, server.totals()) == server.totals(), layer
+
+
+def kill_in_mid_conversation(server, arguments, env, python=sys.executable):
+    """Hold each trajectory's fourth turn at the server, and kill the run once all are there."""
+    held, all_held, killed = set(), threading.Event(), threading.Event()
+
+    def hold(request):
+        if request.route != "embeddings" and "no more on Mondays" in request.prompt:
+            held.update(name for name in SPEAKERS if name in request.prompt)
+            if len(held) == len(SPEAKERS):
+                all_held.set()
+            killed.wait(60)
+            return Reply(fault="reset")
+
+    server.intercept = hold
+    command = [python, "-m", "memory_toolkits", *map(str, arguments)]
+    with subprocess.Popen(command, env=os.environ | env) as process:
+        try:
+            assert all_held.wait(60)
+        finally:
+            process.kill()
+    killed.set()
+    server.intercept = lambda request: None
+
+
+def completed_chats(server):
+    return Counter(json.dumps(r.body, sort_keys=True) for r in server.chats if r.completed)
+
+
+def check_resumption(layer, server, conversations, isolated, tmp_path, python=sys.executable):
+    def run(folder, **env):
+        command = [python, "-m", "memory_toolkits", *map(str, arguments), tmp_path / folder]
+        subprocess.run(command, env=os.environ | isolated | env, check=True)
+
+    arguments = ["run", "--memory-type", layer, *conversations, *MODELS, "--output-dir"]
+    first = isolated | {"PYTHONHASHSEED": "1"}
+    kill_in_mid_conversation(server, [*arguments, tmp_path / "resumed"], first, python)
+    before = completed_chats(server)
+    assert before.total() >= 3 * len(SPEAKERS)
+    run("resumed", PYTHONHASHSEED="2", DAYS_LATER="40")
+    both = completed_chats(server)
+    embedded = Counter(text for r in server.embeddings for text in r.body["input"])
+    assert {body: both[body] for body in before} == before
+
+    server.requests.clear()
+    run("unbroken", PYTHONHASHSEED="3")
+    assert both == completed_chats(server)
+    assert outcome(tmp_path / "resumed") == outcome(tmp_path / "unbroken")
+    assert max(embedded.values()) == 1
+
+
+@pytest.mark.parametrize("layer", ["MemZero", "MemZeroGraph", "LangMem"])
+def test_a_killed_run_repeats_no_request(layer, server, conversations, isolated, tmp_path):
+    check_resumption(layer, server, conversations, isolated, tmp_path)
+
+
+def test_a_killed_2x_run_repeats_no_request(mem0_v2, server, conversations, isolated, tmp_path):
+    check_resumption("MemZero", server, conversations, isolated, tmp_path, mem0_v2)
+
+
+def test_2x_passes_the_adapters_tests(mem0_v2):
+    tests = [
+        mem0_v2,
+        "-m",
+        "pytest",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "tests/layers/test_memzero.py",
+    ]
+    assert subprocess.run(tests, cwd=REPOSITORY).returncode == 0
+
+
+def test_1x_and_2x_share_a_leaderboard(mem0_v2, conversations, isolated, memtk, tmp_path):
+    def run_2x(layer):
+        command = [mem0_v2, "-m", "memory_toolkits", "run", "--memory-type", layer, *flags, "2x"]
+        return subprocess.run(command, env=os.environ | isolated, capture_output=True, text=True)
+
+    flags = [*map(str, conversations), *MODELS, "--output-dir"]
+    assert memtk("run", "--memory-type", "MemZero", *flags, "1x")[0] == 0
+    assert run_2x("MemZero").returncode == 0
+    assert memtk("report", "1x", "2x", "--output-dir", "both")[0] == 0
+    rows = leaderboard_rows(tmp_path / "both")
+    assert sorted(row["label"][:17] for row in rows) == ["MemZero (mem0ai 1", "MemZero (mem0ai 2"]
+    assert [(row["status"], row["metrics"]["evidence_recall"]) for row in rows] == [
+        ("complete", 1.0)
+    ] * 2
+    refused = run_2x("MemZeroGraph")
+    assert (refused.returncode, "has no graph" in refused.stderr) == (2, True)
+
+
+def test_choosing_a_layer_imports_no_library():
+    script = (
+        "import sys\n"
+        "from memory_toolkits.layers.registry import find_layer\n"
+        "for name in ('MemZero', 'MemZeroGraph', 'LangMem'):\n"
+        "    layer = find_layer(name)[1]\n"
+        "    layer.identity(layer.config_class()), layer.label_suffix(layer.config_class())\n"
+        "print(*{'mem0', 'kuzu', 'langmem', 'langgraph', 'openai'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""

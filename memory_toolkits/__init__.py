@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from memory_toolkits.api import Result, construct, evaluate, leaderboard, run, search
+    from memory_toolkits.api import Result, construct, estimate, evaluate, leaderboard, run, search
     from memory_toolkits.datasets import Dataset
     from memory_toolkits.errors import FatalError, InputError, ItemError, MemtkError
     from memory_toolkits.layers.base import MemoryLayer
@@ -38,6 +38,7 @@ __all__ = [
     "Trajectory",
     "Turn",
     "construct",
+    "estimate",
     "evaluate",
     "leaderboard",
     "route_openai",
@@ -46,7 +47,7 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "api": ("Result", "construct", "evaluate", "leaderboard", "run", "search"),
+    "api": ("Result", "construct", "estimate", "evaluate", "leaderboard", "run", "search"),
     "datasets": ("Dataset",),
     "errors": ("FatalError", "InputError", "ItemError", "MemtkError"),
     "layers.base": ("MemoryLayer",),

@@ -8,11 +8,13 @@ from typing import Any
 
 from memory_toolkits.errors import FatalError, InputError, MemtkError
 from memory_toolkits.inference_utils.environment import load_env_file
+from memory_toolkits.inference_utils.gateway import Gateway
 from memory_toolkits.report import Leaderboard
 from memory_toolkits.results import Usage
 from memory_toolkits.stages import pipeline
 from memory_toolkits.stages.execution import Outcome
 from memory_toolkits.stages.experiment import Experiment
+from memory_toolkits.stages.forecast import Estimate, forecast_work
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.results import load_results
 from memory_toolkits.stages.toolkit import construct as construction
@@ -79,6 +81,15 @@ def evaluate(
     with _leaderboard_even_if_stopped(experiment):
         outcome = evaluation.evaluate(Path(search_results_path), experiment, progress or Progress())
     return _with_leaderboard(outcome, experiment)
+
+
+def estimate(
+    experiment: Experiment | str | Path | None = None, /, **options: Any
+) -> list[Estimate]:
+    """What `run` would use from scratch, by layer and stage. No request is sent."""
+    experiment = pipeline.with_run_defaults(_experiment(experiment, options))
+    with Gateway(experiment.gateway_settings()) as gateway:
+        return forecast_work(pipeline.plan_run(experiment), gateway)
 
 
 def leaderboard(

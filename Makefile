@@ -1,0 +1,41 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
+VOCABULARY := .cache/tiktoken
+
+.PHONY: demo test lint install benchmark
+
+demo: install  ## The bundled sample on local models; needs no key
+	$(BIN)/memtk run
+
+test: $(VENV)/.dev $(VOCABULARY)
+	$(BIN)/python -m pytest --numprocesses 2 --quiet
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+benchmark: $(VENV)/.dev $(VOCABULARY)
+	$(BIN)/python -m benchmarks
+
+install: $(VENV)/.local
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+	  "Python 3.11 or newer is needed: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.local: pyproject.toml envs/constraints.txt | $(BIN)/python
+	@echo "Installing into $(VENV). The first time takes a few minutes."
+	$(PIP) --editable ".[local,plots,server]"
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml envs/constraints.txt | $(BIN)/python
+	@echo "Installing into $(VENV). The first time takes a few minutes."
+	$(PIP) --editable ".[local,plots,server,mem0,langmem,cluster,dev]"
+	@touch $@ $(VENV)/.local
+
+$(VOCABULARY): | $(BIN)/python
+	$(BIN)/python tests/support/fetch_vocabulary.py $@

@@ -1,11 +1,11 @@
 """How every step asks its model: a prompt file in, a validated reply or a counted fallback out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from datetime import date
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
 from memory_toolkits.errors import ItemError
 from memory_toolkits.layers.atommem.prompts import load_prompt
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from memory_toolkits.inference_utils.chat import ChatModel
     from memory_toolkits.layers.services import Services
 
+ItemT = TypeVar("ItemT")
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 Schema = dict[str, Any]
 
@@ -36,14 +37,13 @@ class Asker:
         *,
         item: str,
         fields: Mapping[str, str],
-        prompt: str | None = None,
         check: Callable[[ReplyT], None] | None = None,
     ) -> ReplyT | None:
         """The reply about `item`, or None once the lack of a usable one has been recorded.
 
-        `step` names the operation in the usage records, the fallback, and by default the prompt.
+        `step` names the prompt, the operation in the usage records and the fallback.
         """
-        text = load_prompt(prompt or step)
+        text = load_prompt(step)
         try:
             return self.chat.ask_json(
                 text.fill(**fields),
@@ -87,7 +87,37 @@ def one_of(*choices: str) -> Schema:
     return {"type": "string", "enum": list(choices)}
 
 
-def spell_day(time: datetime | None) -> str:
+def number_up_to(most: int, least: int = 1) -> Schema:
+    return {"type": "integer", "enum": list(range(least, most + 1))}
+
+
+def keyword_list(most: int) -> Schema:
+    return list_of(text_of(40), most)
+
+
+NAMES = list_of(text_of(40), 6)
+
+
+def numbered(lines: Iterable[str]) -> str:
+    """Records are offered by number and not by id, so the same few schemas serve every call."""
+    return "\n".join(f"{number}. {line}" for number, line in enumerate(lines, start=1))
+
+
+def picked(numbers: Iterable[int], offered: Sequence[ItemT]) -> list[ItemT]:
+    """What the numbers stand for, each once. Those that were not offered are ignored."""
+    return [offered[n - 1] for n in dict.fromkeys(numbers) if 1 <= n <= len(offered)]
+
+
+def _one_line(text: str) -> str:
+    if not any(map(str.isalnum, text)):
+        raise ValueError("it says nothing")
+    return " ".join(text.split())
+
+
+Sentence = Annotated[str, AfterValidator(_one_line)]
+
+
+def spell_day(time: date | None) -> str:
     """`Monday 8 May 2023`, whatever the locale. The weekday lets a model place "last Friday"."""
     if time is None:
         return ""

@@ -1,0 +1,144 @@
+"""Retrieval from end to end: intent -> recall -> local graph -> walk, and profiles on top."""
+
+from collections.abc import Iterable, Mapping
+from datetime import date
+
+import numpy as np
+
+from memory_toolkits.layers.atommem.asking import Asker
+from memory_toolkits.layers.atommem.config import AtomMemConfig
+from memory_toolkits.layers.atommem.dates import day_of
+from memory_toolkits.layers.atommem.edges import Edges, Links
+from memory_toolkits.layers.atommem.graph import local_graph
+from memory_toolkits.layers.atommem.intent import Intent, read_intent
+from memory_toolkits.layers.atommem.recall import Recall, recall
+from memory_toolkits.layers.atommem.recollection import (
+    RecalledFact,
+    RecalledProfile,
+    Recollection,
+    Trace,
+)
+from memory_toolkits.layers.atommem.records import Event, Profile, Version
+from memory_toolkits.layers.atommem.store import Store
+from memory_toolkits.layers.atommem.table import Mask, Vector
+from memory_toolkits.layers.atommem.timeline import version_at
+from memory_toolkits.layers.atommem.walk import restart_shares, transitions, walk
+from memory_toolkits.layers.atommem.words import distinct
+from memory_toolkits.layers.services import Services
+from memory_toolkits.types import Query
+
+_END_OF_TIME = day_of(date.max)
+
+
+class Retriever:
+    """Thread-safe, also beside a writer. The store is locked only between model calls."""
+
+    def __init__(self, store: Store, config: AtomMemConfig, services: Services) -> None:
+        self.store = store
+        self.config = config
+        self.services = services
+        self._vectors: dict[str, Vector] = {}
+        self._links: Links | None = None
+
+    def prepare(self, queries: Iterable[Query]) -> None:
+        """Embed the coming questions in one batch."""
+        texts = list(distinct(query.text for query in queries))
+        if texts and self.store.facts:
+            self._vectors = dict(zip(texts, self.services.embedder.embed(texts), strict=True))
+
+    def retrieve(
+        self, query: Query, k: int, *, as_of: date | None = None, user: str | None = None
+    ) -> Recollection:
+        """The best `k` facts, their events and any profiles.
+
+        `as_of` hides what was said after that day. `user` is who says "I" in the question, by
+        default the conversation's only user.
+        """
+        if not self.store.facts:
+            return Recollection()
+        config, vector = self.config, self._vectors.get(query.text)
+        if vector is None:
+            vector = self.services.embedder.embed([query.text])[0]
+        intent = None
+        if not config.is_flat:
+            asker = Asker(self.services.llm, self.services, config.temperature, config.max_tokens)
+            intent = read_intent(query, user or self.store.user, asker, config)
+        with self.store.lock:
+            return self.search(intent, vector, k, as_of)
+
+    def search(
+        self, intent: Intent | None, vector: Vector, k: int, as_of: date | None = None
+    ) -> Recollection:
+        """The part that needs no model. Without an intent, facts are ranked by cosine alone."""
+        facts, day = self.store.facts, day_of(as_of) or _END_OF_TIME
+        known = facts.everything()
+        if as_of:
+            known[:] = [fact.as_of(day) is not None for fact in facts]
+        if intent is None:
+            ranked, trace = facts.best(facts.cosine(vector), known, k), Trace()
+        else:
+            ranked, trace = self._rank(intent, vector, known, k)
+        return Recollection(
+            facts=[
+                RecalledFact(facts[fact_id].as_of(day) or facts[fact_id], score)
+                for fact_id, score in ranked.items()
+            ],
+            profiles=self._profiles(intent, vector, day) if intent else [],
+            events=self._events(ranked, day),
+            trace=trace,
+        )
+
+    def _rank(
+        self, intent: Intent, vector: Vector, known: Mask, k: int
+    ) -> tuple[Mapping[str, float], Trace]:
+        found = recall(self.store, intent, vector, known, self.config)
+        start = list(found.starting_set.items())[: self.config.starting_facts]
+        if self.config.variant == "no_graph" or not start:
+            return dict(start[:k]), Trace(intent, found)
+        trace = self._walk(dict(start), intent, found, known)
+        # Rounded, so that facts which tie in theory are ordered by id and not by float noise.
+        ranking = sorted(trace.walk_scores.items(), key=lambda item: -round(item[1], 12))
+        return dict(ranking[:k]), trace
+
+    def _walk(
+        self, start: Mapping[str, float], intent: Intent, found: Recall, known: Mask
+    ) -> Trace:
+        facts, config = self.store.facts, self.config
+        if self._links is None or self._links.revision != self.store.revision:
+            self._links = Links(self.store)
+        allowed = known & self._links.compatible_with(found.filter.people)
+        if found.filter.dates:
+            allowed &= facts.dated_in(found.filter.dates)
+        rows = [facts.row_of[fact_id] for fact_id in start]
+        graph = local_graph(rows, allowed, Edges(self._links, intent.keywords, config), config)
+        restart = np.zeros(len(graph.rows))
+        restart[np.searchsorted(graph.rows, rows)] = restart_shares(list(start.values()), config)
+        mass = walk(transitions(graph.channels, config), restart, config)
+        ids = [facts.rows[row].id for row in graph.rows.tolist()]
+        return Trace(intent, found, dict(zip(ids, mass.tolist(), strict=True)), graph.channels)
+
+    def _events(self, fact_ids: Iterable[str], day: str) -> list[Event]:
+        """An event that grew after `day` is left out, since its summary would tell of it."""
+        events = {event.id: event for each in fact_ids for event in self.store.events_of(each)}
+        return [event for event in events.values() if self._said_by(event.members, day)]
+
+    def _profiles(self, intent: Intent, vector: Vector, day: str) -> list[RecalledProfile]:
+        if not (intent.needs_profiles and self.config.has_profiles):
+            return []
+        profiles = self.store.profiles
+        scores = profiles.hybrid(vector, intent.keywords, self.config)
+        best = profiles.best(scores, profiles.naming(intent.people), self.config.recalled_profiles)
+        return [
+            RecalledProfile(profiles[each], version, score, self.store.turn_ids(version.evidence))
+            for each, score in best.items()
+            if (version := self._version(profiles[each], intent, day))
+        ]
+
+    def _version(self, profile: Profile, intent: Intent, day: str) -> Version | None:
+        version = version_at(profile, intent.dates or [day])
+        if version and any(self._said_by([fact_id], day) for fact_id in version.evidence):
+            return version
+        return None
+
+    def _said_by(self, fact_ids: Iterable[str], day: str) -> bool:
+        return all(self.store.facts[fact_id].as_of(day) for fact_id in fact_ids)

@@ -1,46 +1,25 @@
 """Runs a causal model over several drafts at once. Drafts join and leave between steps."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from transformers import DynamicCache, DynamicLayer
 
+from memory_toolkits.inference_utils.in_process.attention_cache import (
+    PrefixCache,
+    make_cache,
+    map_states,
+    stack_caches,
+    states_of,
+)
 from memory_toolkits.inference_utils.in_process.drafts import Draft
-
-# Attention keys and values by layer, each of shape (drafts, heads, tokens, width).
-States = list[tuple[Any, Any]]
 
 MAX_DRAFTS = 16
 MAX_BATCH_TOKENS = 16_384  # With padding. It bounds memory; a lone draft may be longer.
-PREFIX_CACHE_BYTES = 512 * 2**20
 _PROMPT_CHUNK = 512
 _CACHE_ARGUMENTS = ("cache", "past_key_values", "cache_params")
-
-
-class PrefixCache:
-    """The states of recent prompts, so that instructions or a history they share are read once."""
-
-    def __init__(self) -> None:
-        self._entries: dict[tuple[int, ...], States] = {}
-
-    def longest(self, tokens: list[int]) -> tuple[int, States]:
-        """How many of the leading tokens are known, and their states."""
-        shared = {known: _shared_length(known, tokens) for known in self._entries}
-        best = max(shared, key=shared.__getitem__, default=None)
-        if best is None or not shared[best]:
-            return 0, []
-        states = self._entries[best] = self._entries.pop(best)
-        return shared[best], _each(states, lambda state: state[:, :, : shared[best]])
-
-    def add(self, tokens: list[int], states: States) -> None:
-        self._entries[tuple(tokens)] = states
-        while len(self._entries) > 1 and self._bytes() > PREFIX_CACHE_BYTES:
-            del self._entries[next(iter(self._entries))]
-
-    def _bytes(self) -> int:
-        return sum(k.nbytes + v.nbytes for states in self._entries.values() for k, v in states)
 
 
 class Decoder:
@@ -52,6 +31,7 @@ class Decoder:
         self._check_open = check_open
         self._cache: Any = None  # Padded on the left to the longest draft.
         self._prefixes = PrefixCache()
+        self._takes_full_mask = model.is_backend_compatible()
         arguments = inspect.signature(model.forward).parameters  # Renamed within transformers 5.
         self._cache_argument = next(name for name in _CACHE_ARGUMENTS if name in arguments)
 
@@ -63,13 +43,13 @@ class Decoder:
     def add(self, draft: Draft) -> None:
         """Read the prompt alone, which wastes nothing on padding, and join the batch."""
         draft.read, known = self._prefixes.longest(draft.tokens[:-1])
-        cache = DynamicCache(known or None)
+        cache = make_cache(known)
         tokens = list(draft.tokens)
         while draft.read < len(tokens):
             self._check_open()
             self._forward([draft], min(_PROMPT_CHUNK, len(tokens) - draft.read), cache)
-        self._prefixes.add(tokens, _states(cache))
-        self._cache = _stack(self._cache, cache) if self.drafts else cache
+        self._prefixes.add(tokens, states_of(cache))
+        self._cache = stack_caches(self._cache, cache) if self.drafts else cache
         self.drafts.append(draft)
 
     def step(self) -> None:
@@ -85,8 +65,8 @@ class Decoder:
             self._cache = None
         elif finished:
             length = max(draft.read for draft in self.drafts)
-            kept = _each(_states(self._cache), lambda state: state[rows, :, -length:])
-            self._cache = DynamicCache(kept)
+            kept = map_states(states_of(self._cache), lambda state: state[rows, :, -length:])
+            self._cache = make_cache(kept)
         return finished
 
     def _forward(self, drafts: list[Draft], width: int, cache: Any) -> None:
@@ -95,7 +75,9 @@ class Decoder:
         cached = max(draft.read for draft in drafts)
         logits = self._model(
             input_ids=torch.tensor([draft.unread[:width] for draft in drafts], device=device),
-            attention_mask=(torch.arange(cached + width, device=device) >= cached - read).long(),
+            attention_mask=self._mask(
+                torch.arange(cached + width, device=device) >= cached - read, width
+            ),
             position_ids=read + torch.arange(width, device=device),
             use_cache=True,
             logits_to_keep=1,
@@ -103,6 +85,12 @@ class Decoder:
         ).logits
         for draft, row in zip(drafts, logits[:, -1], strict=True):
             draft.advance(width, row)
+
+    def _mask(self, visible: Any, width: int) -> Any:
+        if width > 1 or not self._takes_full_mask:
+            return visible.long()
+        # Given a mask in this form, transformers picks a kernel that is faster for one token.
+        return torch.where(visible, 0.0, -torch.inf).to(self._model.dtype)[:, None, None]
 
 
 class SerialDecoder(Decoder):
@@ -119,31 +107,11 @@ class SerialDecoder(Decoder):
     def step(self) -> None:
         self._forward(self.drafts, 1, self._cache)
 
+    def _mask(self, visible: Any, width: int) -> Any:
+        return visible.long()
+
 
 def make_decoder(model: Any, check_open: Callable[[], None]) -> Decoder:
     layers = DynamicCache(config=model.config).layers
     plain = all(type(layer) is DynamicLayer for layer in layers)
     return (Decoder if plain else SerialDecoder)(model, check_open)
-
-
-def _shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
-
-
-def _states(cache: Any) -> States:
-    return [(layer.keys, layer.values) for layer in cache.layers]
-
-
-def _each(states: States, change: Callable[[Any], Any]) -> States:
-    return [(change(keys), change(values)) for keys, values in states]
-
-
-def _stack(first: Any, second: Any) -> Any:
-    length = max(first.get_seq_length(), second.get_seq_length())
-
-    def pad(state: Any) -> Any:
-        return torch.nn.functional.pad(state, (0, 0, length - state.shape[2], 0))
-
-    layers = zip(_each(_states(first), pad), _each(_states(second), pad), strict=True)
-    return DynamicCache([(torch.cat([a[0], b[0]]), torch.cat([a[1], b[1]])) for a, b in layers])

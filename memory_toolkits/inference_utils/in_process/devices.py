@@ -1,7 +1,7 @@
 """Where a model runs, and at what precision."""
 
 import logging
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from memory_toolkits.errors import InputError, import_extra
@@ -39,3 +39,30 @@ def chat_dtype(device: str) -> Any:
     torch = import_extra("torch", "local")
     native = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return torch.bfloat16 if native else torch.float32
+
+
+def pack_weights(model: Any) -> None:
+    """Keep a copy of bfloat16 CPU weights in oneDNN's layout, or it converts them for each token.
+
+    The operators are private to torch, so the model does without them where they fail.
+    """
+    torch = import_extra("torch", "local")
+    if model.device.type != "cpu" or model.dtype != torch.bfloat16:
+        return
+    for layer in model.modules():
+        if type(layer) is not torch.nn.Linear or layer.weight.dtype != torch.bfloat16:
+            continue
+        try:
+            packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach())
+            forward = partial(
+                _packed_linear, torch.ops.mkldnn._linear_pointwise, packed, layer.bias
+            )
+            with torch.inference_mode():
+                forward(layer.weight[:1])
+        except (AttributeError, RuntimeError):
+            return
+        layer.forward = forward
+
+
+def _packed_linear(operator: Any, weight: Any, bias: Any, inputs: Any) -> Any:
+    return operator(inputs, weight, bias, "none", [], "")

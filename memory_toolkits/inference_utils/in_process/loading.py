@@ -25,6 +25,8 @@ def import_quietly(module: str, extra: str = "local") -> ModuleType:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if extra == "local":  # On a busy machine, threads that spin slow decoding several times over.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     with _loading:
         return import_extra(module, extra)
 

@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Any
 from memory_toolkits.errors import FatalError, ItemError
 from memory_toolkits.inference_utils.in_process.batching import BatchedChat, Job
 from memory_toolkits.inference_utils.in_process.chat_bodies import ChatRequest, completion
-from memory_toolkits.inference_utils.in_process.devices import chat_dtype, resolve_device
+from memory_toolkits.inference_utils.in_process.devices import (
+    chat_dtype,
+    pack_weights,
+    resolve_device,
+)
 from memory_toolkits.inference_utils.in_process.loading import import_quietly, load_pretrained
 
 if TYPE_CHECKING:
@@ -22,15 +26,16 @@ class TransformersChat(BatchedChat):
 
         def load(offline: bool) -> tuple[Any, Any]:
             options = {"local_files_only": offline, "trust_remote_code": False}
-            tokenizer = transformers.AutoTokenizer.from_pretrained(self.repo, **options)
-            if offline and not tokenizer.encode("a", add_special_tokens=False):
-                raise FileNotFoundError("the tokenizer's vocabulary is missing")
             model = transformers.AutoModelForCausalLM.from_pretrained(
                 self.repo, dtype=chat_dtype(device), **options
             )
+            tokenizer = transformers.AutoTokenizer.from_pretrained(self.repo, **options)
+            if offline and not tokenizer.encode("a", add_special_tokens=False):
+                raise FileNotFoundError("the tokenizer's vocabulary is missing")
             return tokenizer, model.to(device)
 
         self._tokenizer, self._model = load_pretrained(self.repo, load)
+        pack_weights(self._model)
         ends = self._model.generation_config.eos_token_id
         ends = ends if isinstance(ends, list) else [ends]
         self._stops: set[int] = {self._tokenizer.eos_token_id, *ends} - {None}

@@ -47,8 +47,7 @@ def charts(group: Group) -> list[Chart]:
 def _chart(
     group: Group, name: str, subject: str, x_title: str, amounts: Sequence[float | None]
 ) -> Chart:
-    # Size and cost buy the whole context, not only its ranked part.
-    metric = "context_recall" if group.metric == "evidence_recall" else group.metric
+    metric = group.context_metric
     points, omitted = [], []
     for index, (row, amount) in enumerate(zip(group.rows, amounts, strict=True)):
         score = row.metrics[metric]

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -13,7 +13,7 @@ from memory_toolkits.report.formatting import CAUSE_TITLES, printable, setting
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.rows import Row
 from memory_toolkits.report.runs import expected_questions, results_of
-from memory_toolkits.results import QuestionResult, RunResult
+from memory_toolkits.results import RunResult
 from memory_toolkits.scoring.definitions import METRICS
 from memory_toolkits.storage import to_json
 
@@ -30,7 +30,7 @@ _QUESTION_FIELDS = (
 )  # fmt: skip
 
 
-def leaderboard_json(groups: Sequence[Group]) -> str:
+def leaderboard_json(groups: Sequence[Group], hypothesis_files: Mapping[str, str]) -> str:
     rows = [row for group in groups for row in group.rows]
     document = {
         "format_version": FORMAT_VERSION,
@@ -45,6 +45,7 @@ def leaderboard_json(groups: Sequence[Group]) -> str:
             }
             for group in groups
         ],
+        "hypothesis_files": hypothesis_files,
         "definitions": {n: METRICS[n] for row in rows for n in row.metrics if n in METRICS},
     }
     return json.dumps(document, indent=2, default=str) + "\n"
@@ -115,23 +116,6 @@ def question_lines(row: Row, run: RunResult) -> Iterator[dict[str, Any]]:
             "question_id": question_id,
             **({n: getattr(result, n) for n in _QUESTION_FIELDS} if result else unfinished),
         }
-
-
-def hypotheses(run: RunResult) -> list[dict[str, Any]]:
-    """The answers in the shape that LongMemEval's own scripts read."""
-    answered = (q for _, q in results_of(run) if q.prediction is not None)
-    return [_hypothesis(question, run.terms.judge_model) for question in answered]
-
-
-def _hypothesis(question: QuestionResult, judge: str | None) -> dict[str, Any]:
-    record: dict[str, Any] = {
-        "question_id": question.question_id,
-        "hypothesis": question.prediction,
-    }
-    verdict = question.metrics.get("judge_accuracy")
-    if verdict is not None and question.error is None:
-        record["autoeval_label"] = {"model": judge, "label": bool(verdict)}
-    return record
 
 
 def json_lines(records: Iterable[dict[str, Any]]) -> bytes:

@@ -41,6 +41,11 @@ class Group:
     rows: list[Row]  # Ranked rows, then the unranked, then the controls.
     comparisons: list[Comparison]
 
+    @property
+    def context_metric(self) -> str:
+        """The score of all that a layer showed, which evidence recall is not."""
+        return "context_recall" if self.metric == "evidence_recall" else self.metric
+
 
 def form_groups(rows: Sequence[Row], runs: dict[str, RunResult]) -> list[Group]:
     """Also fills in each row's `group`, `rank` and `ties`."""
@@ -66,9 +71,8 @@ def form_groups(rows: Sequence[Row], runs: dict[str, RunResult]) -> list[Group]:
 
 def _basis(run: RunResult) -> dict[str, str | None]:
     questions = digest(sorted(expected_questions(run)))
-    return {"dataset": run.dataset, "protocol": run.protocol, "questions": questions} | dict(
-        run.terms
-    )
+    basis = {"dataset": run.dataset, "protocol": run.protocol, "questions": questions}
+    return {**basis, **run.terms.model_dump()}
 
 
 def _title(run: RunResult) -> str:

@@ -1,6 +1,5 @@
 """Turns runs into the leaderboard and writes its files."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -9,12 +8,13 @@ from typing import TYPE_CHECKING
 from memory_toolkits.errors import FatalError
 from memory_toolkits.report import documents, exports
 from memory_toolkits.report.groups import form_groups
+from memory_toolkits.report.hypotheses import earlier_hypothesis_files, hypotheses, hypothesis_files
 from memory_toolkits.report.page import page
 from memory_toolkits.report.plots import plot_files
 from memory_toolkits.report.rows import Row, summarise
 from memory_toolkits.report.runs import merge_runs, results_of, unique_labels
 from memory_toolkits.results import RunResult
-from memory_toolkits.storage import digest, safe_name, write_atomically
+from memory_toolkits.storage import write_atomically
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -44,7 +44,7 @@ class Leaderboard:
 
         `plots` adds SVG and PNG files, which take seconds and need the `plots` extra.
         """
-        paths = []
+        earlier, paths = earlier_hypothesis_files(Path(output_dir)), []
         for name, content in chain(self._files(), plot_files(self._groups) if plots else ()):
             path = Path(output_dir, name)
             try:
@@ -52,6 +52,9 @@ class Leaderboard:
             except OSError as error:
                 raise FatalError(f"Cannot write {path}: {error.strerror}.") from error
             paths.append(path)
+        # A label changes when a variant joins its row, and its old file would mislead.
+        for outdated in set(earlier).difference(paths):
+            outdated.unlink(missing_ok=True)
         return paths
 
     def print(self, console: "Console | None" = None) -> None:
@@ -74,22 +77,15 @@ class Leaderboard:
             for row in self.rows
             for line in exports.question_lines(row, self._runs[row.run_id])
         )
-        yield "leaderboard.json", exports.leaderboard_json(self._groups)
+        answer_files = hypothesis_files(self.rows, self._runs)
+        yield "leaderboard.json", exports.leaderboard_json(self._groups, answer_files)
         yield "leaderboard.md", documents.markdown(self._groups)
         yield "leaderboard.csv", exports.leaderboard_csv(self.rows)
         yield "leaderboard.tex", documents.latex(self._groups)
         yield "questions.jsonl", exports.json_lines(questions)
         yield "report.html", page(self._groups, self._runs, self._faulty)
-        yield from self._hypothesis_files()
-
-    def _hypothesis_files(self) -> Iterator[tuple[str, bytes]]:
-        # Some file systems ignore case.
-        uses = Counter(safe_name(row.label).casefold() for row in self.rows)
-        for row in self.rows:
-            run, name = self._runs[row.run_id], safe_name(row.label)
-            if run.protocol == "longmemeval" and (answers := exports.hypotheses(run)):
-                suffix = "" if uses[name.casefold()] == 1 else f"-{digest(row.run_id)[:8]}"
-                yield f"hypotheses/{name}{suffix}.jsonl", exports.json_lines(answers)
+        for run_id, name in answer_files.items():
+            yield name, exports.json_lines(hypotheses(self._runs[run_id]))
 
 
 def _faulty_questions(runs: Sequence[RunResult], errata: Path | None) -> dict[str, set[str]]:

@@ -33,7 +33,7 @@ def page(
     for group in groups:
         members = [runs[row.run_id] for row in group.rows]
         rejected = {name for run in members for name in faulty[run.run_id]}
-        explorer = explorer_data(members, group.metric, rejected, texts)
+        explorer = explorer_data(members, group.context_metric, rejected, texts)
         sections.append(_figures(group, groups) | {"explorer": explorer})
     data = {
         "groups": sections,
@@ -54,10 +54,10 @@ def page(
 def _figures(group: Group, groups: Sequence[Group]) -> dict[str, Any]:
     labels = {row.run_id: row.label for row in group.rows}
     details = (tables.retrieval, tables.other_scores, tables.errata)
-    costs = (tables.tokens, tables.time, tables.dollars)
+    costs = (tables.dollars, tables.tokens, tables.usage, tables.time)
     return {
         "title": group.title,
-        "metric": metric_title(group.metric),
+        "metric": metric_title(group.context_metric),
         "judged": group.metric == "judge_accuracy",
         "rows": [
             {"label": row.label, "rank": row.rank, "marks": row.marks, "control": row.control}

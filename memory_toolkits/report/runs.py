@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 from memory_toolkits.report.formatting import setting
@@ -71,7 +72,7 @@ def unique_labels(runs: Sequence[RunResult]) -> list[str]:
 
 def _distinguishing_marks(runs: Sequence[RunResult]) -> list[tuple[str, ...]]:
     traits = [_traits(run) for run in runs] if len(runs) > 1 else [{}]
-    names = ["dataset", *(name for run in runs for name in run.settings), *traits[0]]
+    names = ["dataset", *(name for run in runs for name in run.settings), *chain(*traits)]
     marks: list[tuple[str, ...]] = [() for _ in runs]
     for name in dict.fromkeys(names):
         longer = [

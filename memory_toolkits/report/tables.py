@@ -39,13 +39,14 @@ class Table:
 
 def ranking(group: Group) -> Table:
     rows = group.rows
-    others = [name for name in ("f1", "evidence_recall") if name != group.metric]
-    others = others if group.metric != "evidence_recall" else ["context_recall"]
-    columns = [
-        Column("Ties", [Cell(row.ties or fmt.MISSING) for row in rows]),
-        *(_metric(rows, name) for name in others),
-        _numbers("Context tokens", (row.context_tokens for row in rows), fmt.whole),
-    ]
+    columns = [Column("Ties", [Cell(row.ties or fmt.MISSING) for row in rows])]
+    if group.metric == "judge_accuracy":
+        columns.append(_metric(rows, "f1"))
+    elif group.metric == "evidence_recall":
+        columns += [_turns_cited(rows), _metric(rows, "context_recall")]
+    columns.append(_numbers("Context tokens", (row.context_tokens for row in rows), fmt.whole))
+    if any(row.dollars for row in rows):
+        columns.append(_cost(rows))
     if any(row.status == "incomplete" for row in rows):
         columns.append(Column("Scored", [_scored(row) for row in rows]))
     notes = []
@@ -99,7 +100,7 @@ def retrieval(group: Group) -> Table:
     rows = group.rows
     columns = [
         _metric(rows, "evidence_recall"),
-        _numbers("Turns cited", (row.turns_cited for row in rows), fmt.tenths),
+        _turns_cited(rows),
         _metric(rows, "context_recall"),
         _numbers("Turns shown", (row.turns_shown for row in rows), fmt.tenths),
         _numbers("Search p50", (row.search_seconds_p50 for row in rows), fmt.duration),
@@ -124,7 +125,23 @@ def tokens(group: Group) -> Table:
     note = "Input, output and embedding tokens together."
     if any(cell.text.startswith("~") for column in columns for cell in column.cells):
         note += " ~ marks an estimate."
-    return Table("Tokens by stage", columns, note)
+    used = any(cell.value != 0 for column in columns for cell in column.cells)
+    return Table("Tokens by stage", columns if used else [], note)
+
+
+def usage(group: Group) -> Table:
+    kinds = ("calls", "input_tokens", "output_tokens", "embedding_tokens")
+    columns = [
+        _numbers(
+            f"{stage.capitalize()} {kind.removesuffix('_tokens')}",
+            (getattr(row.usage[stage], kind, None) for row in group.rows),
+            fmt.whole,
+        )
+        for stage in STAGES
+        for kind in kinds
+    ]
+    used = [column for column in columns if any(cell.value for cell in column.cells)]
+    return Table("Chat calls and tokens by kind", used)
 
 
 def time(group: Group) -> Table:
@@ -140,7 +157,7 @@ def dollars(group: Group) -> Table:
     per_correct = _numbers("Per correct", (row.dollars_per_correct for row in rows), fmt.money)
     columns = [
         *_by_stage(group, lambda spent: _dollars(spent.dollars, spent.estimated)),
-        Column("Cost", [_dollars(row.dollars) for row in rows]),
+        _cost(rows),
         *_filled([per_correct]),
     ]
     return Table(
@@ -150,8 +167,8 @@ def dollars(group: Group) -> Table:
 
 def every_table(group: Group, *, brief: bool = False) -> list[Table]:
     """The ranking, then each other table that has something to show."""
-    scores = [by_category, errata] if brief else [by_category, errata, other_scores]
-    makers = [ranking, *scores, retrieval, failure_causes, tokens, time, dollars]
+    makers = [ranking, by_category, errata, retrieval, failure_causes, tokens, time, dollars]
+    makers += [] if brief else [usage, other_scores]
     return [table for make in makers if (table := make(group)).columns]
 
 
@@ -172,6 +189,15 @@ def _category_score(row: Row, category: str, metric: str) -> Cell:
     if category not in row.by_category:
         return _score(None)
     return _score(row.by_category[category][metric], row.category_intervals[category][metric])
+
+
+def _turns_cited(rows: Sequence[Row]) -> Column:
+    return _numbers("Turns cited", (row.turns_cited for row in rows), fmt.tenths)
+
+
+def _cost(rows: Sequence[Row]) -> Column:
+    estimated = [any(spent and spent.estimated for spent in row.usage.values()) for row in rows]
+    return Column("Cost", list(map(_dollars, (row.dollars for row in rows), estimated)))
 
 
 def _missed(row: Row, cause: str) -> int | None:
@@ -196,9 +222,9 @@ def _by_stage(group: Group, cell: Callable[[StageUsage], Cell]) -> list[Column]:
     """A column for each stage that the group ran."""
     columns = []
     for stage in STAGES:
-        usage = [row.usage[stage] for row in group.rows]
-        if any(spent is None or spent.seconds or spent.tokens for spent in usage):
-            cells = [cell(spent) if spent else Cell("unknown") for spent in usage]
+        by_row = [row.usage[stage] for row in group.rows]
+        if any(spent is None or spent.seconds or spent.tokens for spent in by_row):
+            cells = [cell(spent) if spent else Cell("unknown") for spent in by_row]
             columns.append(Column(stage.capitalize(), cells))
     return columns
 

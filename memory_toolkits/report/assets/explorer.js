@@ -106,7 +106,7 @@ function explorer(group) {
     dropdown("Outcome", outcomes, filter),
     dropdown("Cause", ["Any cause", ...Object.values(data.causes)], filter),
   ];
-  const search = html("input", { type: "search", placeholder: "Question, answer or id", oninput: filter });
+  const search = html("input", { type: "search", placeholder: "Text or id", oninput: filter });
   const count = html("span", { class: "count", role: "status" });
   const previous = html("button", { onclick: () => show(start - PAGE_SIZE) }, "Previous");
   const next = html("button", { onclick: () => show(start + PAGE_SIZE) }, "Next");

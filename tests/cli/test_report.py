@@ -1,0 +1,50 @@
+import sys
+
+import pytest
+
+from tests.support.harness import MODELS, layer_flags, leaderboard_rows, outcome
+
+
+@pytest.fixture
+def run_into(memtk, server):
+    def run(folder, *flags):
+        layers = layer_flags("NaiveRAG", "NoMemory")
+        status, output = memtk("run", *layers, *MODELS, "--output-dir", folder, *flags)
+        assert status == 0, output
+
+    return run
+
+
+def test_report_rebuilds_the_files_with_no_model_call(memtk, server, run_into, tmp_path):
+    run_into("first")
+    before, requests = outcome("first"), len(server.requests)
+    (tmp_path / "first" / "leaderboard.json").unlink()
+
+    status, output = memtk("report", "first")
+
+    assert (status, len(server.requests)) == (0, requests), output
+    assert outcome("first") == before
+    assert "NoMemory (control)" in output
+    assert (tmp_path / "first" / "plots" / "scores.svg").exists()
+
+
+def test_folders_with_parts_of_a_run_give_the_whole_runs_rows(memtk, run_into, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    dataset = ["--dataset-type", "LongMemEval"]
+    run_into("whole", *dataset, "--end-idx", 3)
+    run_into("head", *dataset, "--end-idx", 2)
+    run_into("tail", *dataset, "--start-idx", 1, "--end-idx", 3)
+
+    status, output = memtk("report", "head", "tail", "--output-dir", "joined")
+
+    assert status == 0, output
+    assert outcome("joined") == outcome("whole")
+    assert leaderboard_rows("joined")[0]["questions"]["expected"] == 3
+    assert ".[plots]" in output
+
+
+@pytest.mark.parametrize("folder", ["absent", "."])
+def test_a_folder_without_results_is_refused(memtk, tmp_path, folder):
+    status, output = memtk("report", folder)
+    assert status == 2 and "--output-dir" in output
+    assert not (tmp_path / "leaderboard.json").exists()

@@ -1,0 +1,189 @@
+"""report.html in headless Chromium."""
+
+import shutil
+
+import pytest
+
+from memory_toolkits.report import Leaderboard, explorer
+from memory_toolkits.results import RetrievedText, Terms
+from tests.support.harness import MODELS, layer_flags, leaderboard_rows, question_lines
+from tests.support.runs import hits, make_run
+
+playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
+expect = playwright.expect
+
+DESKTOP, PHONE = 1280, 375
+OFFLINE_FLAGS = [
+    "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
+    "--disable-component-update", "--disable-sync",
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def browser():
+    executable = shutil.which("chromium") or shutil.which("chromium-browser")
+    if executable is None:
+        pytest.skip("There is no chromium on PATH.")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=executable, args=OFFLINE_FLAGS)
+
+
+@pytest.fixture
+def open_report(browser, tmp_path):
+    """Opens the report of `runs`, or the one in `tmp_path`. Any error or request fails the test."""
+    page, problems = browser.new_page(), []
+    address = (tmp_path / "report.html").as_uri()
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: request.url == address or problems.append(request.url))
+
+    def open_page(runs=None, width=DESKTOP):
+        if runs is not None:
+            Leaderboard(runs).write(tmp_path)
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(address)
+        return page
+
+    yield open_page
+    page.close()
+    assert problems == []
+
+
+def ranked_labels(page):
+    return page.locator("#ranking .layers tbody th > span:first-child").all_text_contents()
+
+
+def open_first_question(page):
+    page.locator(".question summary").first.click()
+    expect(page.locator(".side")).to_have_count(2)
+    return page.locator(".side").all()
+
+
+def overflows(page):
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+@pytest.mark.parametrize("width", [DESKTOP, PHONE])
+def test_the_report_of_a_run_on_the_sample(open_report, memtk, server, tmp_path, width):
+    layers = layer_flags("NaiveRAG", "FullContext", "Oracle", "NoMemory")
+    status, output = memtk("run", *layers, *MODELS, "--output-dir", tmp_path)
+    assert status == 0, output
+    rows, page = leaderboard_rows(tmp_path), open_report(width=width)
+
+    assert ranked_labels(page) == [row["label"] for row in rows]
+    scores = [f"{row['metrics']['judge_accuracy']:.3f}" for row in rows]
+    expect(page.locator(".headline .value")).to_have_text(scores)
+    expect(page.locator("#ranking .badge.control")).to_have_count(2)
+    expect(page.locator("svg .mark")).to_have_count(8)
+    page.get_by_label("Layer A").select_option("FullContext")
+    page.get_by_label("Layer B").select_option("NoMemory (control)")
+    everything, nothing = open_first_question(page)
+    expect(everything.locator("li.evidence").first).to_be_visible()
+    expect(nothing.locator("li")).to_have_count(0)
+    expect(page.locator("#settings")).to_contain_text("gpt-4o-mini")
+    assert not overflows(page)
+
+
+def test_the_report_of_a_retrieval_run_on_locomo(open_report, memtk, server, shared_data, tmp_path):
+    dataset = ["--dataset-type", "LoCoMo", "--dataset-path", shared_data / "locomo10.json"]
+    layers = layer_flags("FullContext", "Oracle")
+    status, output = memtk("run", "--retrieval-only", *dataset, *layers, "--output-dir", tmp_path)
+    assert status == 0, output
+    page = open_report()
+
+    expect(page.get_by_role("status")).to_have_text("1–15 of 1,540")
+    page.get_by_label("Category", exact=True).select_option("temporal")
+    temporal = sum(line["category"] == "temporal" for line in question_lines(tmp_path)) // 2
+    expect(page.get_by_role("status")).to_have_text(f"1–15 of {temporal}")
+    everything, _ = open_first_question(page)
+    everything.get_by_role("button", name="Show all 419 memories").click()
+    expect(everything.locator("li")).to_have_count(419)
+    expect(everything.locator("li.evidence")).to_have_count(1)
+
+
+def test_sorting_keeps_missing_scores_last(open_report):
+    runs = [make_run("B", hits(15)), make_run("C", hits(5)), make_run("A", hits(9), metric="f1")]
+    page = open_report(runs)
+    orders = []
+    for title in ("Judge accuracy", "Judge accuracy", "Layer"):
+        page.locator("#ranking").get_by_role("button", name=title).click()
+        orders.append("".join(ranked_labels(page)))
+    assert orders == ["BCA", "CBA", "ABC"]
+
+
+def test_the_explorer_filters_and_sets_two_layers_side_by_side(open_report):
+    weak = make_run("Weak", hits(5))
+    weak.trajectories[0].questions[5].cut = [2]
+    page = open_report([make_run("Strong", hits(15)), weak])
+    count = page.get_by_role("status")
+
+    page.get_by_role("button", name="Next").click()
+    expect(count).to_have_text("16–30 of 120")
+    page.get_by_label("Cause").select_option("Not retrieved")
+    expect(count).to_have_text("1–15 of 87")
+    page.get_by_label("Outcome").select_option("A scores higher")
+    expect(count).to_have_text("1–15 of 60")
+    page.get_by_label("Category", exact=True).select_option("odd")
+    page.get_by_label("Search").fill("ABOUT t0")
+    expect(count).to_have_text("1–5 of 5")
+    strong, weak = open_first_question(page)
+    expect(page.locator(".question .body").first).to_contain_text("The gold turn of t0")
+    expect(strong.locator("li.evidence p")).to_have_text(["Memory 1 of t0"])
+    expect(weak.locator("li.evidence")).to_have_count(0)
+    expect(weak.locator(".cut")).to_have_text(["Memory 2 of t0"])
+    expect(weak.locator("h4")).to_contain_text("Not retrieved")
+
+
+def test_groups_failures_and_unfinished_work_are_marked(open_report):
+    broken = make_run("Broken", [[None, 1], [1, 1]])
+    del broken.trajectories[1]
+    other = make_run("Other", hits(5), metric="evidence_recall", terms=Terms())
+    page = open_report([make_run("Whole", [[1, 0], [1, 1]]), broken, other])
+
+    expect(page.locator("#ranking .badge")).to_have_text(["incomplete"])
+    expect(page.locator(".caveats")).to_contain_text(
+        "1 failed (answer: refusal x1), 2 not finished"
+    )
+    page.get_by_label("Outcome").select_option("Failed or unfinished")
+    expect(page.get_by_role("status")).to_have_text("1–3 of 3")
+    expect(open_first_question(page)[1]).to_contain_text("the model declined")
+    page.get_by_label("Group 2").check()
+    assert ranked_labels(page) == ["Other"]
+    expect(page.locator(".caveats")).to_contain_text("Not comparable with group 1")
+
+
+def test_all_text_stays_text(open_report):
+    text = "</script><!--<script><em>$data ${x} &amp;\"'</em>" + "w" * 200
+    run = make_run(text, hits(5), dataset=text, notes=[text], settings={"__proto__": text})
+    first = run.trajectories[0]
+    first.memories[1].shown = first.evidence_turns["D1"] = text
+    for name in ("question", "answer", "category", "prediction", "judge_reply", "question_id"):
+        setattr(first.questions[0], name, text)
+    page = open_report([run], width=PHONE)
+
+    side, _ = open_first_question(page)
+    assert ranked_labels(page) == [text]
+    assert side.locator("dd, .evidence p").all_text_contents() == [text] * 3
+    expect(page.locator("em")).to_have_count(0)
+    assert not overflows(page)
+
+
+def test_a_row_too_large_for_the_page_keeps_its_evidence(open_report, monkeypatch):
+    monkeypatch.setattr(explorer, "ROW_TEXT_LIMIT", 100)
+    run = make_run("Everything", [[1]])
+    run.trajectories[0].memories = [
+        RetrievedText(shown=f"Turn {50 - number}", source_ids=[f"D{50 - number}"], ranked=False)
+        for number in range(50)
+    ]
+    run.trajectories[0].questions[0].retrieved = list(range(50))
+
+    side, _ = open_first_question(open_report([run]))
+    expect(side.locator("li")).to_have_count(11)
+    expect(side.locator("li.evidence")).to_have_attribute("value", "50")
+    expect(side).to_contain_text("Too large for one page")
+
+
+def test_a_report_without_results(open_report):
+    expect(open_report([]).locator("header")).to_contain_text("No results yet.")
+    unstarted = make_run("A", [], expected={"t0": ["t0:0"]})
+    expect(open_report([unstarted]).locator("#ranking")).to_contain_text("1 not finished")

@@ -1,0 +1,80 @@
+"""AtomMemPlus: AtomMem's facts, kept with the turn they came from and ranked as in HybridRAG."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from memory_toolkits.layers.atommem.extraction import (
+    FACT_TOKENS,
+    ExtractionConfig,
+    FactExtractor,
+    expected_facts,
+    extraction_caveats,
+    extraction_forecast,
+    extraction_identity,
+)
+from memory_toolkits.layers.base import Forecast, Workload
+from memory_toolkits.layers.config import Affects
+from memory_toolkits.layers.hybrid.config import HybridConfig, Weight
+from memory_toolkits.layers.hybrid.layer import TurnPair, TurnRanker, embedding_usage
+from memory_toolkits.layers.hybrid.store import Entry
+from memory_toolkits.layers.services import Services
+
+
+class AtomMemPlusConfig(ExtractionConfig, HybridConfig):
+    fact_weight: Weight = 1.0
+    show_facts: Annotated[bool, Affects.SEARCH] = True
+
+
+class AtomMemPlus(TurnRanker[AtomMemPlusConfig]):
+    """Each turn is found by its facts too. Extraction is the only LLM call."""
+
+    config_class = AtomMemPlusConfig
+
+    def __init__(self, config: AtomMemPlusConfig, services: Services) -> None:
+        super().__init__(config, services)
+        self._extractor = FactExtractor(config, services)
+        self._turn_ids: set[str] = set()  # Of the turns that this instance was given.
+
+    def finish(self) -> None:
+        if self._turn_ids:
+            self._extractor.check_turn_ids(self._turn_ids | self.stored_source_ids())
+
+    @classmethod
+    def identity(cls, config: AtomMemPlusConfig) -> dict[str, Any]:
+        return super().identity(config) | extraction_identity(config)
+
+    @classmethod
+    def label_suffix(cls, config: AtomMemPlusConfig) -> str:
+        return "pre-extracted facts" if config.facts_dir else ""
+
+    @classmethod
+    def caveats(cls, config: AtomMemPlusConfig) -> list[str]:
+        return extraction_caveats(config)
+
+    @classmethod
+    def forecast(cls, config: AtomMemPlusConfig, workload: Workload) -> Forecast:
+        turns_alone = super().forecast(config, workload)
+        fact_tokens = expected_facts(workload) * FACT_TOKENS
+        shown_per_turn_token = config.show_facts * fact_tokens / max(workload.turn_tokens, 1)
+        embedded = fact_tokens + sum(use.embedding_tokens for use in turns_alone.construction)
+        return Forecast(
+            context_tokens=round(turns_alone.context_tokens * (1 + shown_per_turn_token)),
+            construction=[
+                *extraction_forecast(config, workload),
+                embedding_usage(config, embedded),
+            ],
+            search=turns_alone.search,
+        )
+
+    def _entries(self, pairs: Sequence[TurnPair]) -> list[Entry]:
+        self._turn_ids.update(turn.id for _, turn in pairs)
+        return self.services.map(self._entry, pairs)
+
+    def _entry(self, pair: TurnPair) -> Entry:
+        previous, turn = pair
+        return Entry.after(previous, turn, self._extractor.facts(turn, previous))
+
+    def _shown(self, entry: Entry) -> str:
+        if not (self.config.show_facts and entry.facts):
+            return entry.turn.dated
+        return f"{entry.turn.dated}\nFacts: {' '.join(entry.facts)}"

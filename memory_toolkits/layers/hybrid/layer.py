@@ -1,0 +1,176 @@
+"""The layer: one memory for each turn, ranked by a weighted sum of signals."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from memory_toolkits.errors import ItemError, missing_extra
+from memory_toolkits.inference_utils.backend import Vectors
+from memory_toolkits.inference_utils.reranker import load_reranker, relevance
+from memory_toolkits.layers.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.hybrid.config import HybridConfig
+from memory_toolkits.layers.hybrid.keywords import Vocabulary
+from memory_toolkits.layers.hybrid.scores import Indexes, Scores, best_first, standardise
+from memory_toolkits.layers.hybrid.signals import Signals
+from memory_toolkits.layers.hybrid.store import PASSAGE_CHARACTERS, Entry, Store, passages
+from memory_toolkits.layers.services import Services
+from memory_toolkits.layers.turn_store import turn_memory
+from memory_toolkits.results import Usage
+from memory_toolkits.types import Memory, Query, Turn
+
+ConfigT = TypeVar("ConfigT", bound=HybridConfig)
+TurnPair = tuple[Turn | None, Turn]  # The turn before, and the turn.
+
+_TURNS_A_BATCH = 256
+_LENGTH_OF_RETRIEVED = 1.3  # Against the mean turn: informative turns are longer.
+
+
+class TurnRanker(MemoryLayer[ConfigT]):
+    """What HybridRAG and AtomMemPlus share. They differ in whether a turn comes with facts."""
+
+    def __init__(self, config: ConfigT, services: Services) -> None:
+        super().__init__(config, services)
+        if config.rerank:  # Now, so that a wrong name stops the run before anything is spent.
+            load_reranker(config.reranker, config.use_gpu)
+        self._vocabulary = Vocabulary(config.language)
+        self._store = Store()
+        self._latest: Turn | None = None
+        self._indexes: Signals | None = None
+
+    def add_message(self, turn: Turn) -> None:
+        self._add(self._entries(self._after_previous([turn])))
+
+    def add_messages(self, turns: Sequence[Turn]) -> None:
+        for start in range(0, len(turns), _TURNS_A_BATCH):
+            batch = turns[start : start + _TURNS_A_BATCH]
+            self._add(self._entries(self._after_previous(batch)))
+            self.services.advance(len(batch))
+
+    def prepare_queries(self, queries: Sequence[Query]) -> None:
+        if self._store.entries:
+            self._embed_queries(queries)
+
+    def retrieve(self, query: Query, k: int) -> list[Memory]:
+        if k <= 0 or not self._store.entries:
+            return []
+        vector = self._embed_queries([query])[0]
+        measured = self._signals().measure(query, vector)
+        parts = {
+            name: weight * measured[name] for name, weight in self._weights().items() if weight
+        }
+        scores: Scores = sum(parts.values(), np.zeros(len(self._store.entries)))
+        order = best_first(scores)
+        if self.config.rerank:
+            order = order[: max(k, self.config.rerank_depth)]
+            parts["rerank"] = np.zeros(len(scores))
+            parts["rerank"][order] = self.config.rerank_weight * self._rerank(query, vector, order)
+            scores = scores + parts["rerank"]
+            order = order[best_first(scores[order])]
+        return [self._memory(index, scores, parts) for index in order[:k]]
+
+    def stored_source_ids(self) -> set[str]:
+        return {entry.turn.id for entry in self._store.entries}
+
+    def save_memory(self, folder: Path) -> None:
+        self._store.save(folder)
+
+    def load_memory(self, folder: Path) -> None:
+        self._store.load(folder)
+        self._latest = self._store.entries[-1].turn if self._store.entries else None
+        self._indexes = None
+
+    @classmethod
+    def identity(cls, config: ConfigT) -> dict[str, Any]:
+        if config.rerank and find_spec("sentence_transformers") is None:
+            raise missing_extra("sentence_transformers", "local")
+        return {}
+
+    @classmethod
+    def forecast(cls, config: ConfigT, workload: Workload) -> Forecast:
+        entries = map(Entry.after, [None, *workload.turns], workload.turns)
+        texts = {t for entry in entries for kind in entry.embedded_texts().values() for t in kind}
+        share = min(workload.top_k * _LENGTH_OF_RETRIEVED / max(len(workload.turns), 1), 1)
+        return Forecast(
+            context_tokens=round(workload.turn_tokens * share),
+            construction=[embedding_usage(config, sum(map(workload.count_tokens, texts)))],
+            search=[embedding_usage(config, workload.question_tokens)],
+        )
+
+    def _entries(self, pairs: Sequence[TurnPair]) -> list[Entry]:
+        return [Entry.after(previous, turn) for previous, turn in pairs]
+
+    def _after_previous(self, turns: Sequence[Turn]) -> list[TurnPair]:
+        pairs = list(zip([self._latest, *turns], turns, strict=False))
+        self._latest = turns[-1]
+        return pairs
+
+    def _add(self, entries: Sequence[Entry]) -> None:
+        """Embed and store. If the embedder refuses a batch, only the turns at fault are lost."""
+        self._indexes = None
+        try:
+            self._store.add(entries, self.services.embedder.embed)
+        except ItemError as error:
+            if len(entries) == 1:
+                self.services.record_fallback("lost_turn", entries[0].turn.id, str(error))
+                return
+            self._add(entries[: len(entries) // 2])
+            self._add(entries[len(entries) // 2 :])
+
+    def _signals(self) -> Signals:
+        if self._indexes is None:
+            self._indexes = Signals(self._store, self._vocabulary)
+        return self._indexes
+
+    def _weights(self) -> dict[str, float]:
+        return {
+            name.removesuffix("_weight"): weight
+            for name, weight in self.config
+            if name.endswith("_weight") and name != "rerank_weight"
+        }
+
+    def _embed_queries(self, queries: Sequence[Query]) -> Vectors:
+        speakers = self._signals().speakers
+        mask = self.config.mask_speakers
+        return self.services.embedder.embed(
+            [speakers.masked(q.text) if mask else q.text for q in queries]
+        )
+
+    def _rerank(self, query: Query, vector: Vectors, candidates: Indexes) -> Scores:
+        cosines, owners = self._store.similarities(vector)["sentence"]
+        texts = [self._reranked_text(index, cosines[owners == index]) for index in candidates]
+        logits = relevance(self.config.reranker, query.text, texts, self.config.use_gpu)
+        return standardise(np.array(logits))
+
+    def _reranked_text(self, index: int, passage_cosines: Scores) -> str:
+        """The turn after any question that it answers. Of a long turn, its best passage."""
+        entry = self._store.entries[index]
+        text = entry.turn.spoken
+        if len(text) > PASSAGE_CHARACTERS:
+            text = f"{entry.turn.speaker}: {passages(entry.turn)[passage_cosines.argmax()]}"
+        return f"{entry.cue} {text}".lstrip()
+
+    def _shown(self, entry: Entry) -> str:
+        return entry.turn.dated
+
+    def _memory(self, index: int, scores: Scores, parts: dict[str, Scores]) -> Memory:
+        entry = self._store.entries[index]
+        memory = turn_memory(entry.turn, float(scores[index]))
+        signals = {name: round(float(part[index]), 3) for name, part in parts.items()}
+        return replace(
+            memory, shown=self._shown(entry), metadata={**memory.metadata, "signals": signals}
+        )
+
+
+class HybridRAG(TurnRanker[HybridConfig]):
+    """Turns ranked by meaning, words, neighbourhood, speaker and date, with no LLM call."""
+
+    config_class = HybridConfig
+
+
+def embedding_usage(config: HybridConfig, tokens: int) -> Usage:
+    model = config.embedder_name()
+    return Usage(model=model, operation="embed", embedding_tokens=tokens, estimated=True)

@@ -1,0 +1,68 @@
+"""Whom a question is about."""
+
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from memory_toolkits.layers.hybrid.keywords import UNSPACED
+from memory_toolkits.layers.hybrid.scores import Scores
+from memory_toolkits.types import Turn
+
+_LETTER = rf"[^\W{UNSPACED}]"
+_PRONOUNS = {
+    "user": re.compile(r"\b(?:i|me|my|mine|myself)\b", re.IGNORECASE),
+    "assistant": re.compile(r"\b(?:you|your|yours)\b", re.IGNORECASE),
+}
+
+
+class Speakers:
+    def __init__(self, turns: Sequence[Turn], stop_words: Collection[str]) -> None:
+        self._speakers = np.array([turn.speaker for turn in turns], dtype=object)
+        self._roles = np.array([turn.role for turn in turns], dtype=object)
+        self._has_assistant = any(turn.role == "assistant" for turn in turns)
+        self._stop_words = stop_words
+        self._patterns = {
+            speaker: _name_pattern(speaker)
+            for speaker in sorted({turn.speaker for turn in turns})
+            if speaker.strip()
+        }
+
+    def asked_about(self, question: str) -> Scores:
+        """1 for the turns of those whom the question names, or calls "I" or "you" in a chat."""
+        asked = np.zeros(len(self._speakers), dtype=bool)
+        for speaker, pattern in self._patterns.items():
+            if any(map(self._may_be_name, pattern.finditer(question))):
+                asked |= self._speakers == speaker
+        if self._has_assistant:
+            for role, pronouns in _PRONOUNS.items():
+                if pronouns.search(question):
+                    asked |= self._roles == role
+        return asked.astype(np.float64)
+
+    def masked(self, question: str) -> str:
+        """The question without speakers' names, which draw an embedding to mere greetings."""
+
+        def blank(match: re.Match[str]) -> str:
+            # In lower case, "bill" or "rose" may be the very thing that is asked about.
+            return " " if self._may_be_name(match) and not match[0].islower() else match[0]
+
+        rest = question
+        for pattern in self._patterns.values():
+            rest = pattern.sub(blank, rest)
+        return " ".join(rest.split()) if rest != question and re.search(r"\w", rest) else question
+
+    def _may_be_name(self, match: re.Match[str]) -> bool:
+        """A name that is also a stop word, such as Will, needs a capital in mid-sentence."""
+        if match["name"].lower() not in self._stop_words:
+            return True
+        return match.start() > 0 and not match["name"].islower()
+
+
+def _name_pattern(speaker: str) -> re.Pattern[str]:
+    """The whole name, or one of its longer words, with any possessive ending."""
+    parts = [word for word in speaker.split() if len(word) > 2 and word.isalpha()]
+    # "Speaker 1" and "Agent B" are labels: their first word singles out nobody.
+    names = [speaker.strip(), *(parts if parts == speaker.split() else [])]
+    choices = "|".join(map(re.escape, names))
+    return re.compile(rf"(?<!{_LETTER})(?P<name>{choices})(?:['’]s)?(?!{_LETTER})", re.IGNORECASE)

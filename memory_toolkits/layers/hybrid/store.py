@@ -1,0 +1,122 @@
+"""The stored memory: turns, their facts, and the embeddings of both."""
+
+import re
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from memory_toolkits.inference_utils.backend import Vectors
+from memory_toolkits.layers.hybrid.scores import Indexes, Scores
+from memory_toolkits.storage import from_json, to_json
+from memory_toolkits.types import Turn
+
+PASSAGE_CHARACTERS = 800  # A small embedder reads about this much and ignores the rest.
+_CUE_CHARACTERS = 200
+_SENTENCES_KEPT_APART = 6
+_SENTENCE_END = re.compile(r"(?<=[.!?।؟])\s+|(?<=[。！？])|\n")
+
+
+def sentences(text: str) -> list[str]:
+    """All of `text`, in sentences. One that is too long to embed is cut between words."""
+    found: list[str] = []
+    for sentence in filter(None, map(str.strip, _SENTENCE_END.split(text))):
+        fits = len(sentence) <= PASSAGE_CHARACTERS
+        found += [sentence] if fits else textwrap.wrap(sentence, PASSAGE_CHARACTERS)
+    return found
+
+
+def passages(turn: Turn) -> list[str]:
+    """A turn's sentences and caption. A long turn's sentences are joined, to need fewer vectors."""
+    found = sentences(turn.text)
+    if len(found) > _SENTENCES_KEPT_APART:
+        limit = min(len(turn.text) // 4, PASSAGE_CHARACTERS)
+        joined = found[:1]
+        for sentence in found[1:]:
+            if len(joined[-1]) + 1 + len(sentence) <= limit:
+                joined[-1] += f" {sentence}"
+            else:
+                joined.append(sentence)
+        found = joined
+    if turn.caption:
+        found += sentences(f"[image: {turn.caption}]")
+    return found or [""]
+
+
+@dataclass(frozen=True)
+class Entry:
+    turn: Turn
+    cue: str = ""  # What the turn before it asked. It is searched, and never shown.
+    facts: tuple[str, ...] = ()
+
+    @classmethod
+    def after(cls, previous: Turn | None, turn: Turn, facts: Sequence[str] = ()) -> "Entry":
+        """A reply such as "Two years now" can only be found by the question that it answers."""
+        earlier = sentences(previous.text) if previous and previous.session == turn.session else []
+        cue = " ".join(sentence for sentence in earlier if sentence[-1] in "?？؟")
+        return cls(turn, cue[-_CUE_CHARACTERS:], tuple(facts))
+
+    def embedded_texts(self) -> dict[str, list[str]]:
+        return {
+            "turn": [f"{self.cue} {self.turn.spoken[:PASSAGE_CHARACTERS]}".lstrip()],
+            "sentence": [f"{self.turn.speaker}: {passage}" for passage in passages(self.turn)],
+            "fact": list(self.facts),
+        }
+
+
+_ENTRIES = TypeAdapter(list[Entry])
+_KINDS = ("turn", "sentence", "fact")
+
+
+class Store:
+    """Row `i` of `vectors` embeds a text of kind `kinds[i]` from entry `owners[i]`."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._batches: list[dict[str, np.ndarray]] = []
+
+    def add(self, entries: Sequence[Entry], embed: Callable[[list[str]], Vectors]) -> None:
+        rows = [
+            (text, owner, _KINDS.index(kind))
+            for owner, entry in enumerate(entries, len(self.entries))
+            for kind, texts in entry.embedded_texts().items()
+            for text in texts
+        ]
+        if rows:
+            texts, owners, kinds = zip(*rows, strict=True)
+            vectors = embed(list(texts))
+            self._batches.append(
+                {"vectors": vectors, "owners": np.array(owners), "kinds": np.array(kinds)}
+            )
+            self.entries += entries
+
+    def similarities(self, vector: Vectors) -> dict[str, tuple[Scores, Indexes]]:
+        """For each kind of text: every text's cosine with `vector`, and the entry that owns it."""
+        rows = self._rows()
+        cosines = (rows["vectors"] @ vector).astype(np.float64)
+        chosen = {kind: rows["kinds"] == code for code, kind in enumerate(_KINDS)}
+        return {kind: (cosines[mask], rows["owners"][mask]) for kind, mask in chosen.items()}
+
+    def save(self, folder: Path) -> None:
+        records = [asdict(entry) for entry in self.entries]
+        for turn in (record["turn"] for record in records):
+            turn["time"] = turn["time"] and turn["time"].isoformat()
+        (folder / "turns.json").write_bytes(to_json(records))
+        if self.entries:
+            np.savez(folder / "vectors.npz", **self._rows())  # type: ignore[arg-type]
+
+    def load(self, folder: Path) -> None:
+        self.entries = _ENTRIES.validate_python(from_json((folder / "turns.json").read_bytes()))
+        self._batches = []
+        if self.entries:
+            with np.load(folder / "vectors.npz") as arrays:
+                self._batches = [dict(arrays)]
+
+    def _rows(self) -> dict[str, np.ndarray]:
+        if len(self._batches) > 1:
+            names = self._batches[0]
+            self._batches = [{n: np.concatenate([b[n] for b in self._batches]) for n in names}]
+        return self._batches[0]

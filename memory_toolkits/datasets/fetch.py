@@ -1,0 +1,158 @@
+"""Downloads an official file. It gets its name only once it is whole and verified."""
+
+import hashlib
+import itertools
+import os
+import ssl
+import time
+import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+
+import certifi
+from filelock import FileLock, Timeout
+
+from memory_toolkits.datasets.official import OfficialFile
+from memory_toolkits.errors import FatalError, InputError
+
+_ATTEMPTS = 4  # In a row that bring nothing new.
+_FIRST_PAUSE_S = 1.0
+_TIMEOUT_S = 30.0
+
+Progress = Callable[[int], None]  # Takes the number of bytes on disk.
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    path: Path
+    downloaded: bool
+    displaced: Path | None = None  # Where another file of the same name was moved.
+
+
+def fetch(file: OfficialFile, folder: Path, base_url: str | None, progress: Progress) -> Fetched:
+    url = f"{_checked_url(base_url or file.base_url).rstrip('/')}/{file.file_name}"
+    path = folder / file.file_name
+    partial = folder / f"{file.file_name}.part"
+    try:
+        if _is_official(path, file):
+            return Fetched(path, downloaded=False)
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / f".{file.file_name}.lock", timeout=0):
+            _download(url, partial, file, progress)
+            displaced = _move_aside(path) if path.exists() else None
+            partial.replace(path)
+    except Timeout:
+        raise FatalError(f"Another process is downloading {path}.") from None
+    except (FileExistsError, NotADirectoryError):
+        raise InputError(f"{folder} is not a folder.") from None
+    except OSError as error:
+        raise FatalError(f"Cannot write {path}: {error.strerror}.") from None
+    return Fetched(path, downloaded=True, displaced=displaced)
+
+
+def _checked_url(base_url: str) -> str:
+    try:
+        parts = urlsplit(base_url)
+        is_plain = parts.hostname and parts.port != 0 and not (parts.username or parts.query)
+        if parts.scheme in ("http", "https") and is_plain and base_url.isascii():
+            return base_url.strip()
+    except ValueError:
+        pass
+    raise InputError("--base-url should look like https://HOST/FOLDER, with no password or query.")
+
+
+def _download(url: str, partial: Path, file: OfficialFile, progress: Progress) -> None:
+    if _size(partial):
+        _complete(url, partial, file.size, progress)
+        if _is_official(partial, file):
+            return
+        partial.unlink()  # The part kept from before may be what is wrong.
+    _complete(url, partial, file.size, progress)
+    if not _is_official(partial, file):
+        partial.unlink()
+        raise _not_official(url, f"its SHA-256 is not {file.sha256}")
+
+
+def _complete(url: str, partial: Path, size: int, progress: Progress) -> None:
+    failures, furthest = 0, _size(partial)
+    while _size(partial) < size:
+        cause = "the connection closed early"
+        try:
+            _receive(url, partial, size, progress)
+        except _NetworkError as error:
+            cause = str(error)
+        if _size(partial) > furthest:
+            failures, furthest = 0, _size(partial)
+            continue
+        failures += 1
+        if failures == _ATTEMPTS:
+            raise FatalError(
+                f"Cannot download {url}: {cause}. Run the command again to go on from "
+                f"{_size(partial):,} bytes, or name a mirror with --base-url."
+            )
+        time.sleep(_FIRST_PAUSE_S * 2 ** (failures - 1))
+
+
+class _NetworkError(Exception):
+    """Worth another attempt, unlike the OSError of a full disk."""
+
+
+def _receive(url: str, partial: Path, size: int, progress: Progress) -> None:
+    """Append what one request brings."""
+    have = _size(partial)
+    headers = {"User-Agent": "memory-toolkits"} | ({"Range": f"bytes={have}-"} if have else {})
+    tls = ssl.create_default_context()
+    tls.load_verify_locations(certifi.where())  # Some Python builds have no certificates.
+    try:
+        request = urllib.request.Request(url, headers=headers)
+        response = urllib.request.urlopen(request, timeout=_TIMEOUT_S, context=tls)
+    except HTTPError as error:
+        if error.code in (408, 429) or error.code >= 500:
+            raise _NetworkError(f"HTTP {error.code}") from None
+        raise FatalError(f"Cannot download {url}: HTTP {error.code} {error.reason}.") from None
+    except (OSError, HTTPException) as error:
+        raise _NetworkError(getattr(error, "reason", error)) from None
+    with response:
+        if response.status != 206:
+            have = 0  # The server ignored the range.
+        if response.headers.get_content_type() == "text/html":
+            raise _not_official(url, "it is a web page, perhaps a proxy's or a login form")
+        if response.length is not None and response.status != 206 and response.length != size:
+            raise _not_official(url, f"it has {response.length:,} bytes, not {size:,}")
+        with partial.open("ab" if have else "wb") as stream:
+            while have <= size:
+                try:
+                    chunk = response.read1(2**20)
+                except (OSError, HTTPException) as error:
+                    raise _NetworkError(error) from None
+                if not chunk:
+                    break
+                have += stream.write(chunk)
+                progress(have)
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+def _not_official(url: str, why: str) -> FatalError:
+    return FatalError(f"{url} is not the official file: {why}. Try another --base-url.")
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
+
+
+def _is_official(path: Path, file: OfficialFile) -> bool:
+    if _size(path) != file.size:
+        return False
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest() == file.sha256
+
+
+def _move_aside(path: Path) -> Path:
+    """The file may be the user's own edit, so it is kept."""
+    names = (path.with_name(f"{path.name}.old{number or ''}") for number in itertools.count())
+    return path.rename(next(name for name in names if not name.exists()))

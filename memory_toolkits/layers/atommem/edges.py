@@ -20,6 +20,12 @@ class Channels(NamedTuple):
     turn: Scores
 
 
+def places(mask: Mask) -> tuple[Rows, Rows]:
+    """`np.nonzero` for a matrix, several times faster."""
+    rows, columns = np.divmod(np.flatnonzero(mask), max(mask.shape[1], 1))
+    return rows, columns
+
+
 class _Incidence:
     """Which facts have which labels, as a sparse matrix of facts by labels."""
 
@@ -32,6 +38,7 @@ class _Incidence:
         shape = (len(self.labels), len(names))
         self.matrix = csr_array((np.ones(len(columns)), columns, starts), shape=shape)
         self.matrix.sort_indices()  # Sums must not depend on the order of a set.
+        self._by_label = self.matrix.T.tocsr()
         self.holders = np.bincount(self.matrix.indices, minlength=len(names))
         self.unlabelled: Mask = np.diff(starts) == 0
 
@@ -40,7 +47,7 @@ class _Incidence:
         left = self.matrix[rows]
         if weights is not None:
             left.data = weights[left.indices]
-        sums: Scores = (left @ self.matrix[columns].T).toarray()
+        sums: Scores = (left @ self._by_label).toarray()[:, columns]
         return sums
 
 
@@ -89,7 +96,7 @@ class Edges:
             self._links.events.shared(rows, columns, self._event_weights),
             self._by_turn(rows, columns, compatible),
         )
-        to_itself = np.nonzero(rows[:, None] == columns)
+        to_itself = places(rows[:, None] == columns)
         for weights in channels:
             weights[to_itself] = 0.0
         return channels
@@ -102,7 +109,7 @@ class Edges:
 
     def _by_turn(self, rows: Rows, columns: Rows, compatible: Mask) -> Scores:
         links = self._links
-        i, j = np.nonzero(links.session[rows, None] == links.session[columns])
+        i, j = places(links.session[rows, None] == links.session[columns])
         distance = np.abs(links.position[rows[i]] - links.position[columns[j]])
         linked = distance <= self._config.turn_window
         for pair in np.flatnonzero(linked & ~compatible[i, j]):

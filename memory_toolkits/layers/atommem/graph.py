@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from memory_toolkits.layers.atommem.config import AtomMemConfig
-from memory_toolkits.layers.atommem.edges import Channels, Edges
+from memory_toolkits.layers.atommem.edges import Channels, Edges, places
 from memory_toolkits.layers.atommem.table import Mask, Rows, Scores
 
 _FRONTIER_BLOCK = 32  # Nodes scored at once. The graph is often full before the frontier ends.
@@ -62,9 +62,10 @@ def _discover(
 def _strongest(weights: Scores, count: int) -> tuple[Rows, Rows]:
     """Where each row's `count` largest positive weights are: row by row, best first, then by id."""
     contenders = weights > 0
-    if 0 < count < weights.shape[1]:
-        contenders &= weights >= np.sort(weights, axis=1)[:, -count, None]
-    rows, columns = np.nonzero(contenders)
+    crowded = contenders.sum(axis=1) > count
+    if count and crowded.any():
+        contenders[crowded] = weights[crowded] >= np.sort(weights[crowded])[:, -count, None]
+    rows, columns = places(contenders)
     columns = columns[np.lexsort((-weights[rows, columns], rows))]
     rank_in_row = np.arange(len(rows)) - np.searchsorted(rows, rows)
     return rows[rank_in_row < count], columns[rank_in_row < count]

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +40,7 @@ def save_store(store: Store, folder: Path) -> None:
         vectors = _pack_vectors(store)
         name = f"vectors-{hashlib.sha256(vectors).hexdigest()[:16]}.npz"
         tables = store.facts.rows, store.events.rows, store.profiles.rows
-        content = asdict(_Saved(FORMAT_VERSION, name, *tables, store.progress))
+        content = _SAVED.dump_python(_Saved(FORMAT_VERSION, name, *tables, store.progress))
     if last_turn := content["progress"]["last_turn"]:
         last_turn["time"] = last_turn["time"] and last_turn["time"].isoformat()
     write_atomically(folder / name, vectors)

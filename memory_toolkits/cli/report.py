@@ -1,10 +1,15 @@
 """Write the leaderboard of finished or partial runs. Makes no model call."""
 
 import argparse
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from memory_toolkits.errors import InputError, missing_extra
+
+if TYPE_CHECKING:
+    from memory_toolkits.results import RunResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,25 +32,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from memory_toolkits.report import Leaderboard
-    from memory_toolkits.stages.results import load_results
+    from memory_toolkits.stages.workspace import Workspace, locked
 
-    runs = []
-    for folder in args.folders:
-        if not folder.is_dir():
-            raise InputError(f"{folder} is not a folder. Give the --output-dir of an earlier run.")
-        found = load_results(folder, prices=args.prices)
-        if not found:
-            raise InputError(
-                f"{folder} holds no results. Give the --output-dir of an earlier "
-                "memtk run, evaluate or score."
-            )
-        runs += found
     output_dir = args.output_dir or args.folders[0]
-    leaderboard = Leaderboard(runs, errata=args.errata)
+    workspace = Workspace(output_dir, create=False)
     can_plot = find_spec("matplotlib") is not None
-    leaderboard.write(output_dir, plots=can_plot)
+    # A run may still be working there, and its fuller table must not be overwritten.
+    with locked(workspace.runs) if workspace.runs.is_dir() else nullcontext():
+        runs = [run for folder in args.folders for run in _load(folder, args.prices)]
+        leaderboard = Leaderboard(runs, errata=args.errata)
+        leaderboard.write(output_dir, plots=can_plot)
     leaderboard.print()
-    print(f"\nReport: {output_dir / 'report.html'}")
+    print(f"Wrote the leaderboard to {output_dir}; open {output_dir / 'report.html'}.")
     if not can_plot:
         print(f"No SVG or PNG plots: {missing_extra('matplotlib', 'plots')}")
     return 3 if any(row.status == "incomplete" for row in leaderboard.rows) else 0
+
+
+def _load(folder: Path, prices: Path | None) -> "list[RunResult]":
+    from memory_toolkits.stages.results import load_results
+    from memory_toolkits.stages.workspace import Workspace
+
+    has_workspace = Workspace(folder, create=False).root.is_dir()
+    if has_workspace and (runs := load_results(folder, prices=prices)):
+        return runs
+    raise InputError(
+        f"{folder} holds no results. Give the --output-dir of an earlier "
+        "memtk run, evaluate or score."
+    )

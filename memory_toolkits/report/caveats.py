@@ -17,6 +17,8 @@ _BASIS_TITLES = {
     "judge_prompt": "judge prompt",
 }
 
+_WHY_UNSCORED = {"evidence_recall": "evidence recall needs gold turns and a top k with sources"}
+
 _OTHER_FIGURES = {
     "95% interval": "Cluster-robust by history, with a small-sample correction. It covers the "
     "choice of histories and questions, not a model's randomness or a judge's errors.",
@@ -58,7 +60,11 @@ def _group_remarks(group: Group, groups: Sequence[Group]) -> Iterator[str]:
         yield "A score has no interval where it rests on one history or never varies."
     if any(comparison.p_value is None for comparison in group.comparisons):
         yield "One history is too few to test whether rows differ."
-    budgets = {row.settings.get("context_budget") for row in group.rows if row.rank}
+    ranked = [row for row in group.rows if row.rank]
+    if len({row.samples[group.metric] for row in ranked}) > 1:
+        sizes = ", ".join(f"{row.label} {row.samples[group.metric]:,}" for row in ranked)
+        yield f"The ranked scores cover different numbers of questions: {sizes}."
+    budgets = {row.settings.get("context_budget") for row in ranked}
     if len(budgets) > 1:
         yield "The ranked rows have different context budgets."
 
@@ -67,7 +73,7 @@ def _row_remarks(row: Row, metric: str) -> Iterator[str]:
     if row.status == "incomplete":
         yield _incomplete(row)
     elif row.metrics[metric] is None and not row.control:
-        yield f"Not ranked, since {metric} is not available."
+        yield f"Not ranked: {_WHY_UNSCORED.get(metric, f'it has no {metric}')}."
     if row.fallbacks:
         yield f"Degraded by fallbacks ({_tally(row.fallbacks)})."
     yield from row.notes

@@ -62,7 +62,8 @@ def tenths(value: float) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 1:
-        return f"{seconds * 1000:.{1 if 0 < seconds < 0.01 else 0}f} ms"
+        decimals = 2 if 0 < seconds < 0.001 else 1 if 0 < seconds < 0.01 else 0
+        return f"{seconds * 1000:.{decimals}f} ms"
     if seconds < 600:
         return f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"

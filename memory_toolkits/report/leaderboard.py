@@ -33,7 +33,7 @@ class Leaderboard:
         self._runs = {run.run_id: run for run in merged}
         self._faulty = _faulty_questions(merged, errata)
         rows = [
-            summarise(run, label, self._faulty[run.run_id])
+            summarise(run, label, self._faulty.get(run.run_id))
             for run, label in zip(merged, unique_labels(merged), strict=True)
         ]
         self._groups = form_groups(rows, self._runs)
@@ -90,7 +90,7 @@ class Leaderboard:
 
 def _faulty_questions(runs: Sequence[RunResult], errata: Path | None) -> dict[str, set[str]]:
     if errata is None:
-        return {run.run_id: set() for run in runs}
+        return {}
     from memory_toolkits.scoring.errata import load_errata
 
     audit = load_errata(Path(errata))

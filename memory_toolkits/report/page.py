@@ -32,7 +32,7 @@ def page(
     sections = []
     for group in groups:
         members = [runs[row.run_id] for row in group.rows]
-        rejected = {name for run in members for name in faulty[run.run_id]}
+        rejected = {name for run in members for name in faulty.get(run.run_id, ())}
         explorer = explorer_data(members, group.context_metric, rejected, texts)
         sections.append(_figures(group, groups) | {"explorer": explorer})
     data = {

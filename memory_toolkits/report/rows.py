@@ -67,8 +67,8 @@ class Row:
         return f"{self.label} ({', '.join(self.marks)})" if self.marks else self.label
 
 
-def summarise(run: RunResult, label: str, faulty: Collection[str]) -> Row:
-    """`faulty` holds the ids of the questions whose gold answer an audit rejects."""
+def summarise(run: RunResult, label: str, faulty: Collection[str] | None) -> Row:
+    """`faulty` holds the ids of the questions whose gold answer an audit rejects, if any."""
     results = [
         (n, q) for n, trajectory in enumerate(run.trajectories) for q in trajectory.questions
     ]
@@ -136,8 +136,8 @@ def _fallbacks(run: RunResult) -> dict[str, int]:
     return {kind: count for kind, count in counts.most_common() if count}
 
 
-def _without(faulty: Collection[str], protocol: str, scored: Clustered) -> Scores | None:
-    if not faulty:
+def _without(faulty: Collection[str] | None, protocol: str, scored: Clustered) -> Scores | None:
+    if faulty is None:
         return None
     return score(protocol, [entry for entry in scored if entry[1].question_id not in faulty])
 

@@ -50,6 +50,9 @@ def ranking(group: Group) -> Table:
     if any(row.status == "incomplete" for row in rows):
         columns.append(Column("Scored", [_scored(row) for row in rows]))
     notes = []
+    sizes = {row.samples[group.metric] for row in rows if row.rank}
+    if len(sizes) == 1 and (size := sizes.pop()) < rows[0].questions["expected"]:
+        notes.append(f"{fmt.metric_title(group.metric)} is defined for {size:,} of the questions.")
     if any(row.intervals[group.metric] for row in rows):
         notes.append("Brackets hold 95% intervals.")
     if group.comparisons:

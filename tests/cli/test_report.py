@@ -1,3 +1,4 @@
+import json
 import sys
 
 import pytest
@@ -41,6 +42,23 @@ def test_folders_with_parts_of_a_run_give_the_whole_runs_rows(memtk, run_into, m
     assert outcome("joined") == outcome("whole")
     assert leaderboard_rows("joined")[0]["questions"]["expected"] == 3
     assert ".[plots]" in output
+
+
+def test_prices_and_errata_change_the_report(memtk, run_into, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    run_into("first")
+    (tmp_path / "prices.toml").write_text('[models."gpt-4o-mini"]\ninput = 1e6\noutput = 0\n')
+    unrelated = {"question_id": "qa0", "question": "?", "golden_answer": "!", "error_type": "ANY"}
+    (tmp_path / "errata.json").write_text(json.dumps([unrelated]))
+
+    status, output = memtk("report", "first", "--prices", "prices.toml", "--errata", "errata.json")
+
+    assert status == 0, output
+    row = leaderboard_rows("first")[0]
+    assert row["usage"]["answer"]["dollars"] == pytest.approx(
+        row["usage"]["answer"]["input_tokens"]
+    )
+    assert row["without_errata"]["metrics"] == row["metrics"] and "faulty gold" in output
 
 
 @pytest.mark.parametrize("folder", ["absent", "."])

@@ -112,7 +112,7 @@ def summarise(run: RunResult, label: str, faulty: Collection[str] | None) -> Row
         failure_causes=dict(Counter(q.failure_cause for q in scored if q.failure_cause)),
         errors=dict(errors.most_common()),
         fallbacks=fallbacks,
-        notes=run.notes,
+        notes=_notes(run),
         provenance=run.provenance,
     )
 
@@ -121,6 +121,14 @@ def _status(expected: int, scored: int, fallbacks: dict[str, int]) -> Status:
     if not scored or scored < expected:
         return "incomplete"
     return "degraded" if fallbacks else "complete"
+
+
+def _notes(run: RunResult) -> list[str]:
+    """Coverage is known only here, once the parts from every folder are merged."""
+    covered, in_file = len(run.expected), run.provenance.get("trajectories_in_file") or 0
+    if covered < in_file:
+        return [*run.notes, f"Covers {covered:,} of the file's {in_file:,} histories."]
+    return run.notes
 
 
 def _error_kind(error: str) -> str:

@@ -135,7 +135,4 @@ def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunRe
     }
     if any(name.startswith("rough") for name in counters):
         run.notes.append("Context tokens are a rough count: no vocabulary could be loaded.")
-    in_file = run.provenance.get("trajectories_in_file")
-    if in_file and len(run.expected) < in_file:
-        run.notes.append(f"Covers {len(run.expected)} of the file's {in_file} trajectories.")
     return run

@@ -40,7 +40,8 @@ def test_folders_with_parts_of_a_run_give_the_whole_runs_rows(memtk, run_into, m
 
     assert status == 0, output
     assert outcome("joined") == outcome("whole")
-    assert leaderboard_rows("joined")[0]["questions"]["expected"] == 3
+    joined, whole = (leaderboard_rows(folder)[0] for folder in ("joined", "whole"))
+    assert (joined["questions"]["expected"], joined["notes"]) == (3, whole["notes"])
     assert ".[plots]" in output
 
 

@@ -50,6 +50,7 @@ function memoryList(memories) {
   const list = html("ol", { class: "memories" }, first.map(item));
   const showAll = (event) => {
     replace(list, memories.map(item));
+    list.classList.add("all");
     event.target.remove();
   };
   const label = `Show all ${whole(memories.length)} memories`;

@@ -64,8 +64,8 @@ def _download(file: OfficialFile, folder: Path, base_url: str | None) -> None:
     if fetched.displaced:
         print(f"  The file that was there is not the official one. It is now {fetched.displaced}.")
     print(
-        f"  {'Downloaded' if fetched.downloaded else 'Already there'}; SHA-256 verified. Use it with "
-        f"--dataset-type {file.dataset_type} --dataset-path {shlex.quote(str(fetched.path))}"
+        f"  {'Downloaded' if fetched.downloaded else 'Already there'}; SHA-256 verified. "
+        f"Use --dataset-type {file.dataset_type} --dataset-path {shlex.quote(str(fetched.path))}"
     )
 
 

@@ -17,7 +17,7 @@ from memory_toolkits.user_files.encoding import opened
 UNCATEGORISED = "uncategorised"
 NOT_MENTIONED = "Not mentioned in the conversation."
 
-# Fields that tell the formats apart, and with them the toolkit's result files.
+# Fields that tell the formats apart.
 _SIGNS = {
     "LoCoMo": ("conversation", "qa"),
     "LongMemEval": ("haystack_sessions",),

@@ -30,7 +30,8 @@ def _parse_freely(text: str) -> datetime:
     from dateutil import parser
 
     def reading(day_first: bool, default: datetime) -> datetime:
-        return parser.parse(text, dayfirst=day_first, default=default, ignoretz=True)
+        time: datetime = parser.parse(text, dayfirst=day_first, default=default, ignoretz=True)
+        return time
 
     if len(text) > 80:
         raise ValueError(f"is not a date. {_EXAMPLE}")

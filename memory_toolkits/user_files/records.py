@@ -97,17 +97,14 @@ class RecordFile:
 
     def _parse(self, start: int, end: int) -> dict[str, Any]:
         data = self._read(start, end)
-        record: dict[str, Any]
         if self._encoding.name == "utf-8":
             with suppress(orjson.JSONDecodeError):
-                record = orjson.loads(data)
-                return record
+                return dict(orjson.loads(data))
         try:
             # The standard parser also takes NaN and half a surrogate pair, which Python writes.
-            record = json.loads(decode(data, self._encoding, self.path, start))
+            return dict(json.loads(decode(data, self._encoding, self.path, start)))
         except ValueError as error:
             raise InputError(f"{self.path} {json_problem(error, *self._place(start))}") from None
-        return record
 
     def _diagnose(self, scanner: "Scanner", problem: str | None) -> str:
         """Why a scan failed. One stray quote misleads it, so the parser has the first word."""

@@ -73,8 +73,9 @@ class Scanner:
             raise ScanError(limits.too_large())
 
     def finish(self) -> None:
-        self.in_list |= not self.spans and self._gap == b"[]"
-        endings = (b"]", b",]", b"[]") if self.in_list else (b"", b",")
+        if not self.spans and self._gap == b"[]":
+            self.in_list, self._gap = True, b"]"
+        endings = (b"]", b",]") if self.in_list else (b"", b",")
         if self.open_start is not None or self._gap not in endings:
             raise ScanError
 
@@ -110,7 +111,11 @@ class Scanner:
     def _brackets(self, units: NDArray[np.uint8]) -> tuple[NDArray[Any], NDArray[np.uint8]]:
         """The places and codes of the brackets outside strings, among a few harmless others."""
         # With bit 5 set, `[\]` become `{|}`: three neighbours, found by one comparison.
-        places = np.flatnonzero((((units | 0x20) - np.uint8(0x7B)) < 3) | (units == _QUOTE))
+        folded = units | 0x20
+        folded -= 0x7B
+        matters = folded < 3
+        matters |= units == _QUOTE
+        places = np.flatnonzero(matters)
         codes = units[places]
         is_quote = (codes == _QUOTE) & ~self._escaped(places[codes == _BACKSLASH], len(units))[
             places

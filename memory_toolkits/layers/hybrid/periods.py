@@ -34,20 +34,21 @@ _YEAR = r"(?P<year>(?:19|20)\d\d)"
 _COUNT = rf"(?P<count>\d{{1,3}}|{'|'.join(_COUNTS)})(?: of)?"
 _UNIT = "(?P<unit>day|week|month|year)"
 _BEFORE_MONTH = "(?:in|during|since|until|early|mid|late|last|next|(?:end|start|week) of)"
+_BEFORE_YEAR = "(?:in|during|since|until|of|from|year|early|late|spring|summer|autumn|fall|winter)"
 _STEP = "(?P<step>last|this|next)"
 
 # Longer forms come first, and a match is blanked out so that no shorter form reads it again.
 _CALENDAR_FORMS = [
     re.compile(rf"\b{form}\b")
     for form in (
-        rf"{_YEAR}[-/](?P<month>\d\d?)(?:[-/](?P<day>\d\d?)(?:t\d\d)?)?",
+        rf"{_YEAR}[-/](?P<month>0?[1-9]|1[0-2])(?:[-/](?P<day>\d\d?)(?:t\d\d)?)?",
         rf"{_DAY} (?:of )?{_MONTH}(?:\.?,? ?{_YEAR})?",
         rf"{_MONTH}\.? (?:the )?{_DAY}(?:, ?| ){_YEAR}",
         rf"{_MONTH}\.?,? (?:of )?{_YEAR}",
         rf"{_MONTH}\.? (?:the )?{_DAY}",
         # Alone, "may" and "march" are verbs and "April" is a name.
         rf"{_BEFORE_MONTH}[ -]{_MONTH}",
-        _YEAR,
+        rf"{_BEFORE_YEAR} {_YEAR}",  # Alone, it may be any number.
     )
 ]
 

@@ -1,0 +1,60 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memory_toolkits.layers.hybrid.keywords import Vocabulary
+from memory_toolkits.layers.hybrid.speakers import Speakers
+from memory_toolkits.layers.hybrid.store import PASSAGE_CHARACTERS, passages
+from memory_toolkits.types import Turn
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "expected"),
+    [
+        ("english", "Who was painting the KAYAKS?", ["paint", "kayak"]),
+        ("german", "die Katzen", ["katz"]),
+        ("none", "the kayaks", ["the", "kayaks"]),
+        ("english", "养猫cats", ["养", "猫", "养猫", "cat"]),
+        ("none", "मेरी बिल्ली।", ["मेरी", "बिल्ली"]),
+        ("none", "cafe\u0301 ＡＢ", ["café", "ab"]),
+    ],
+)
+def test_terms(language, text, expected):
+    assert Vocabulary(language).terms(text) == expected
+
+
+@given(st.lists(st.sampled_from(["Yes.", "a well-kept boat", "\n", "好。", "x" * 900]) | st.text()))
+def test_passages_hold_all_of_a_turn_and_fit_the_embedder(pieces):
+    text = " ".join(pieces)
+    found = passages(Turn("1", "Ana", text))
+    assert "".join("".join(found).split()) == "".join(text.split())
+    assert max(map(len, found)) <= PASSAGE_CHARACTERS
+
+
+def speakers_of(*names):
+    roles = [name if name == "assistant" else "user" for name in names]
+    turns = [Turn(name, name, "", role=role) for name, role in zip(names, roles, strict=True)]
+    return Speakers(turns, Vocabulary("english").stop_words)
+
+
+@pytest.mark.parametrize(
+    ("names", "question", "asked", "masked"),
+    [
+        (("Ana", "Bo"), "Where is Ana's banana?", [1, 0], "Where is banana?"),
+        (("Ana Ruiz", "Bo", "Cy"), "Did Ruiz meet Cy?", [1, 0, 1], "Did meet ?"),
+        (("Will", "Bo"), "Will Bo say he will?", [0, 1], "Will say he will?"),
+        (("Will", "Bo"), "Where is Will going?", [1, 0], "Where is going?"),
+        (("Bill", "Bo"), "who paid, bill?", [1, 0], "who paid, bill?"),
+        (("Agent 1", "Agent 12"), "Is Agent 12 late?", [0, 1], "Is late?"),
+        (("小明", "小红"), "小明养了什么？", [1, 0], "养了什么？"),
+        (("C++ (bot)", ""), "Ask C++ (bot) now", [1, 0], "Ask now"),
+        (("Ana", "Bo"), "Ana?", [1, 0], "Ana?"),
+        (("Ana", "Bo"), "What do I own?", [0, 0], "What do I own?"),
+        (("user", "assistant"), "What do I own?", [1, 0], "What do I own?"),
+        (("user", "assistant"), "What did you tell me?", [1, 1], "What did you tell me?"),
+    ],
+)
+def test_whom_a_question_is_about(names, question, asked, masked):
+    speakers = speakers_of(*names)
+    assert speakers.asked_about(question).tolist() == asked
+    assert speakers.masked(question) == masked

@@ -7,7 +7,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from memory_toolkits.api import Result, construct, estimate, evaluate, leaderboard, run, search
+    from memory_toolkits.api import (
+        Result,
+        audit_judge,
+        construct,
+        estimate,
+        evaluate,
+        leaderboard,
+        run,
+        score,
+        search,
+    )
     from memory_toolkits.datasets import Dataset
     from memory_toolkits.errors import FatalError, InputError, ItemError, MemtkError
     from memory_toolkits.layers.base import MemoryLayer
@@ -37,17 +47,29 @@ __all__ = [
     "TokenMonitor",
     "Trajectory",
     "Turn",
+    "audit_judge",
     "construct",
     "estimate",
     "evaluate",
     "leaderboard",
     "route_openai",
     "run",
+    "score",
     "search",
 ]
 
 _NAMES_BY_MODULE = {
-    "api": ("Result", "construct", "estimate", "evaluate", "leaderboard", "run", "search"),
+    "api": (
+        "Result",
+        "audit_judge",
+        "construct",
+        "estimate",
+        "evaluate",
+        "leaderboard",
+        "run",
+        "score",
+        "search",
+    ),
     "datasets": ("Dataset",),
     "errors": ("FatalError", "InputError", "ItemError", "MemtkError"),
     "layers.base": ("MemoryLayer",),

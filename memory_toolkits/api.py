@@ -15,6 +15,8 @@ from memory_toolkits.stages import pipeline
 from memory_toolkits.stages.execution import Outcome
 from memory_toolkits.stages.experiment import Experiment
 from memory_toolkits.stages.forecast import Estimate, forecast_work
+from memory_toolkits.stages.judge_audit import JudgeAudit, plan_audit, run_audit
+from memory_toolkits.stages.outside_predictions import plan_scoring, score_predictions
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.results import load_results
 from memory_toolkits.stages.toolkit import construct as construction
@@ -81,6 +83,36 @@ def evaluate(
     with _leaderboard_even_if_stopped(experiment):
         outcome = evaluation.evaluate(Path(search_results_path), experiment, progress or Progress())
     return _with_leaderboard(outcome, experiment)
+
+
+def score(
+    predictions: str | Path,
+    experiment: Experiment | None = None,
+    /,
+    *,
+    label: str | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Score a file of predictions made elsewhere, then write the leaderboard."""
+    experiment = _experiment(experiment, options)
+    plan = plan_scoring(Path(predictions).expanduser(), label, experiment)
+    with _leaderboard_even_if_stopped(experiment):
+        outcome = score_predictions(plan, experiment, progress or Progress())
+    return _with_leaderboard(outcome, experiment)
+
+
+def audit_judge(
+    *,
+    probes: int = 50,
+    second_judge: str | None = None,
+    labels: str | Path | None = None,
+    **options: Any,
+) -> JudgeAudit:
+    """Measure `judge_model` on answers whose verdict is known, and write judge_audit.json."""
+    experiment = _experiment(None, options)
+    plan = plan_audit(experiment, probes, second_judge, Path(labels) if labels else None)
+    return run_audit(plan, experiment, Progress())
 
 
 def estimate(

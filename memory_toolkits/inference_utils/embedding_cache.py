@@ -143,8 +143,7 @@ class EmbeddingCache:
         ):
             batch.append((key, file_number << 96 | offset << 32 | size))
             if ends_batch:
-                for stored_key, place in batch:
-                    self._places.setdefault(stored_key, place)
+                self._places.update(batch)  # A newer record replaces a damaged one.
                 self._indexed_up_to[path.name] += len(batch) * _INDEX_ROW.size
                 batch = []
 

@@ -1,7 +1,7 @@
 """Which address and key a request goes to."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -57,24 +57,29 @@ def make_endpoint(base_url: str, api_key: str, source: str) -> Endpoint:
     return Endpoint(base_url, api_key)
 
 
-def _environment_url() -> str:
-    return os.environ.get("OPENAI_BASE_URL") or os.environ.get("OPENAI_API_BASE") or HOSTED_URL
+def _environment_url(environment: Mapping[str, str]) -> str:
+    return environment.get("OPENAI_BASE_URL") or environment.get("OPENAI_API_BASE") or HOSTED_URL
 
 
 def resolve_endpoints(
-    model: str, connection: Connection, configured: Sequence[Endpoint]
+    model: str,
+    connection: Connection,
+    configured: Sequence[Endpoint],
+    environment: Mapping[str, str],
 ) -> tuple[Endpoint, ...]:
     """The caller's endpoint, else those of the API config, else the environment's."""
     if configured and not (connection.base_url or connection.api_key):
         return tuple(configured)
-    base_url = connection.base_url or (configured[0].base_url if configured else _environment_url())
+    base_url = connection.base_url or (
+        configured[0].base_url if configured else _environment_url(environment)
+    )
     same_address = [known for known in configured if known.base_url == base_url]
     if connection.api_key is not None:
         api_key = connection.api_key.get_secret_value()
     elif same_address:
         return tuple(same_address)
     else:
-        api_key = os.environ.get("OPENAI_API_KEY", "")
+        api_key = environment.get("OPENAI_API_KEY", "")
     endpoint = make_endpoint(base_url, api_key, f"The endpoint for '{model}'")
     if not endpoint.api_key and endpoint.address == HOSTED_URL:
         raise InputError(
@@ -85,7 +90,9 @@ def resolve_endpoints(
     return (endpoint,)
 
 
-def load_api_config(path: Path) -> tuple[Endpoint, ...]:
+def load_api_config(
+    path: Path, environment: Mapping[str, str] = os.environ
+) -> tuple[Endpoint, ...]:
     """Read `{"api_keys": [...], "base_urls": [...]}`. Empty entries come from the environment."""
     from memory_toolkits.user_files import read_json
 
@@ -112,8 +119,8 @@ def load_api_config(path: Path) -> tuple[Endpoint, ...]:
         )
     return tuple(
         make_endpoint(
-            url or _environment_url(),
-            key or os.environ.get("OPENAI_API_KEY", ""),
+            url or _environment_url(environment),
+            key or environment.get("OPENAI_API_KEY", ""),
             f"{path}, entry {number}",
         )
         for number, (key, url) in enumerate(zip(keys, urls, strict=True), 1)

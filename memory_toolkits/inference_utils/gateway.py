@@ -1,9 +1,10 @@
 """What all calls of a process share: backends, the concurrency limit, the ledger and the stop."""
 
 import json
+import os
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,16 +31,24 @@ _OUTPUT_WITHOUT_A_LIMIT = 4096
 
 
 class Gateway:
-    def __init__(self, settings: GatewaySettings | None = None) -> None:
+    def __init__(
+        self,
+        settings: GatewaySettings | None = None,
+        *,
+        environment: Mapping[str, str] = os.environ,
+        shared_limit: AbstractContextManager[Any] | None = None,
+    ) -> None:
+        """Each request also holds `shared_limit`, a semaphore that other machines use too."""
+        self.shared_limit = shared_limit or nullcontext()
+        self._environment = environment
         self.settings = settings = settings or GatewaySettings()
         self.max_concurrency = settings.max_concurrency
         self.prices = PriceTable(read_prices(settings.prices_path))
         self.limiter = Limiter(settings.max_concurrency)
         self.spent = Tally()  # By this invocation: replays cost nothing.
-        self.requests = 0
         self.local_embedding_turn = threading.Lock()  # Waiting for it is no part of a latency.
         path = settings.api_config_path
-        self._configured = load_api_config(path) if path else ()
+        self._configured = load_api_config(path, environment) if path else ()
         self._ledger: Ledger | None = None
         self._default_account = ""
         self._backends: dict[tuple[str, Any], Backend] = {}
@@ -100,7 +109,7 @@ class Gateway:
         if runs_in_process(model):
             return []
         if (model, connection) not in self._addresses:
-            endpoints = resolve_endpoints(model, connection, self._configured)
+            endpoints = resolve_endpoints(model, connection, self._configured, self._environment)
             self._addresses[model, connection] = sorted({each.address for each in endpoints})
         return self._addresses[model, connection]
 
@@ -160,7 +169,6 @@ class Gateway:
 
             def report(usage: Usage) -> None:
                 self.spent.add(usage)
-                self.requests += 1
                 if book:
                     book(usage)
 
@@ -220,5 +228,5 @@ class Gateway:
             return VllmChat(repo, connection.device)
         from memory_toolkits.inference_utils.http_backend import HttpBackend
 
-        endpoints = resolve_endpoints(model, connection, self._configured)
+        endpoints = resolve_endpoints(model, connection, self._configured, self._environment)
         return HttpBackend(model, endpoints, self.settings, self.limiter, self._stopping, self.stop)

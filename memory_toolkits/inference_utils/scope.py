@@ -151,7 +151,7 @@ class Scope:
         """The request stays in flight until the block ends, so store its reply inside."""
         gateway = self.gateway
         backend = gateway.backend(request["model"], connection)
-        with gateway.limiter.slot():
+        with gateway.limiter.slot(), gateway.shared_limit:
             self.check()
             with gateway.paying(self._account, request, backend) as report:
                 self.check()

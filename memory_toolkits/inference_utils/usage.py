@@ -42,6 +42,12 @@ class Tally:
         with self._lock:
             return [self._totals[key].model_copy() for key in sorted(self._totals)]
 
+    def drain(self) -> list[Usage]:
+        """The totals, which then start again from nothing."""
+        with self._lock:
+            totals, self._totals = self._totals, {}
+        return list(totals.values())
+
 
 def reported_count(usage: Any, *names: str) -> int | None:
     counts = (usage.get(name) for name in names) if isinstance(usage, dict) else ()

@@ -77,6 +77,15 @@ class Work:
         return expected
 
 
+def make_runtime(
+    experiment: Experiment, gateway: Gateway, accounts: Sequence[str], progress: Progress
+) -> Runtime:
+    workspace = Workspace(experiment.output_dir or ".")
+    gateway.keep_ledger(workspace.spend, accounts)
+    batch_sizes = {"answer": experiment.qa_batch_size, "judge": experiment.judge_batch_size}
+    return Runtime(workspace, gateway, progress, batch_sizes)
+
+
 @contextmanager
 def open_runtime(
     experiment: Experiment,
@@ -89,10 +98,7 @@ def open_runtime(
         for model, connection in models:
             gateway.require(model, connection)
         try:
-            workspace = Workspace(experiment.output_dir or ".")
-            gateway.keep_ledger(workspace.spend, accounts)
-            batch_sizes = {"answer": experiment.qa_batch_size, "judge": experiment.judge_batch_size}
-            yield Runtime(workspace, gateway, progress, batch_sizes)
+            yield make_runtime(experiment, gateway, accounts, progress)
         except OSError as error:
             raise disk_error(error) from error
 

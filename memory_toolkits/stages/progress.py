@@ -14,7 +14,7 @@ class Progress:
         self.spent = Tally()  # By this invocation.
         self.prices = PriceTable()
         self._totals: dict[str, Counter[str]] = {}
-        self._done: dict[str, Counter[str]] = {}
+        self._done: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
 
     def expect(self, layer: str, stage: str, units: int) -> None:
@@ -23,14 +23,20 @@ class Progress:
 
     def advance(self, layer: str, stage: str, units: int = 1) -> None:
         with self._lock:
-            self._done.setdefault(layer, Counter())[stage] += units
+            self._done[layer, stage] += units
+
+    def drain(self) -> Counter[tuple[str, str]]:
+        """What is done by layer and stage, for a worker to hand over. The counts start again."""
+        with self._lock:
+            done, self._done = self._done, Counter()
+        return done
 
     def snapshot(self) -> dict[str, dict[str, tuple[int, int]]]:
         """Done and total, by layer and stage."""
         with self._lock:
             return {
                 layer: {
-                    stage: (min(total, self._done.get(layer, Counter())[stage]), total)
+                    stage: (min(total, self._done[layer, stage]), total)
                     for stage, total in totals.items()
                 }
                 for layer, totals in self._totals.items()

@@ -78,7 +78,8 @@ def _around(day: date, unit: str) -> Period:
 
 def _move(day: date, count: int, unit: str) -> date:
     if unit in ("month", "year"):
-        return day + relativedelta(months=count * (12 if unit == "year" else 1))
+        moved: date = day + relativedelta(months=count * (12 if unit == "year" else 1))
+        return moved
     return day + timedelta(count * (1 if unit == "day" else 7))
 
 

@@ -4,6 +4,7 @@ import difflib
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from datetime import datetime
 from typing import Any
@@ -21,7 +22,7 @@ class FieldError(InputError):
 @functools.lru_cache(maxsize=4096)
 def fold(name: str) -> str:
     """The one form of `sample_id`, `Sample ID` and `sampleId`."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 class Field:
@@ -51,7 +52,7 @@ class Field:
             return default
         value = self.value
         if isinstance(value, str):
-            return _encodable(value.strip())
+            return _normalised(value.strip())
         if isinstance(value, bool):
             return "yes" if value else "no"
         if isinstance(value, int | float):
@@ -157,11 +158,12 @@ def _near_miss(name: str, choices: frozenset[str]) -> str | None:
     return next(iter(difflib.get_close_matches(name, choices, n=1, cutoff=0.85)), None)
 
 
-def _encodable(text: str) -> str:
-    """Half a surrogate pair, left where an export cut an emoji, would break every encoder."""
+def _normalised(text: str) -> str:
+    """Accents composed, and no half of a surrogate pair, which would break every encoder."""
     if text.isascii():
         return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    whole = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return unicodedata.normalize("NFC", whole)
 
 
 def _kind(value: Any) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from memory_toolkits.datasets.base import NOT_MENTIONED, Dataset
-from memory_toolkits.datasets.fields import Field, FieldError, Record
+from memory_toolkits.datasets.fields import Field, FieldError, Record, fold
 from memory_toolkits.types import Gold, Query, Question, Trajectory, Turn
 
 # The data's numbering. The paper lists the types in another order.
@@ -24,10 +24,10 @@ class LoCoMo(Dataset):
         sample = Record(record)
         sample_id = sample.get("sample_id").text(f"locomo_{index}")
         conversation = sample.get("conversation").record()
-        turns = tuple(_turns(conversation))
+        speakers = [conversation.get(key).text("") for key in ("speaker_a", "speaker_b")]
+        turns = tuple(_turns(conversation, speakers))
         if not turns:
             raise sample.get("conversation").error("has no turns in a 'session_N' list.")
-        speakers = [conversation.get(key).text("") for key in ("speaker_a", "speaker_b")]
         turn_ids = {turn.id for turn in turns}
         questions = []
         for number, field in enumerate(sample.get("qa").items()):
@@ -87,16 +87,18 @@ def _sessions(conversation: Record) -> list[tuple[datetime, int, list[Field]]]:
     return sorted(sessions, key=lambda session: session[:2])
 
 
-def _turns(conversation: Record) -> Iterator[Turn]:
+def _turns(conversation: Record, speakers: list[str]) -> Iterator[Turn]:
+    spellings = {fold(speaker): speaker for speaker in speakers}
     for session, (time, number, fields) in enumerate(_sessions(conversation), 1):
         for position, field in enumerate(fields, 1):
             turn = field.record()
             turn_id = turn.get("dia_id").text(f"D{number}:{position}")
             text, caption = turn.body("text"), turn.get("blip_caption").text("")
+            speaker = turn.get("speaker").text()
             if text or caption:
                 yield Turn(
                     _repaired([turn_id])[0],
-                    turn.get("speaker").text(),
+                    spellings.get(fold(speaker), speaker),
                     text,
                     time,
                     session=session,

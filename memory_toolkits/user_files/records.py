@@ -21,12 +21,12 @@ from memory_toolkits.user_files.encoding import (
     detect_encoding,
     opened,
 )
-from memory_toolkits.user_files.syntax import CUT_SHORT, json_problem
+from memory_toolkits.user_files.syntax import CUT_SHORT, hint_for, json_problem
 
 if TYPE_CHECKING:
     from memory_toolkits.user_files.scanner import Scanner
 
-_CHUNK_BYTES = 2**19  # Small enough for the scanner's arrays to stay in the processor's cache.
+_CHUNK_BYTES = 2**18  # Small enough for the scanner's arrays to stay in the processor's cache.
 _PEEK_BYTES = 4096
 _STRING_FIELD = re.compile(r'\s*[{,]\s*("(?:[^"\\]|\\.)*"\s*:\s*"(?:[^"\\]|\\.)*")')
 
@@ -134,10 +134,8 @@ class RecordFile:
         line += text.count("\n", 0, len(text) - len(rest))
         if rest.startswith("{") and scanner.spans:
             return f" is not valid JSON at line {line}: the records of a list need one comma each."
-        return (
-            f" has something other than a record at line {line}. "
-            "It should be a JSON list of {...} objects, or one object on each line."
-        )
+        hint = hint_for(rest) or " It should be a JSON list of objects, or one object on each line."
+        return f" has something other than a record at line {line}.{hint}"
 
     def _place(self, offset: int) -> tuple[int, int]:
         """The line and column at a byte offset."""

@@ -7,6 +7,7 @@ CUT_SHORT = "ends too early: it was cut short, perhaps by an interrupted downloa
 
 # What the parser stopped at, and the usual reason.
 _HINTS = (
+    (r"```", "Remove the Markdown code fence."),
     (r"//|/\*|#", "JSON has no comments."),
     (r"['“”‘’]", 'JSON takes only straight "double quotes".'),
     (r"True\b|False\b|None\b", "JSON spells these true, false and null."),
@@ -14,6 +15,11 @@ _HINTS = (
     (r"\\", "Write a backslash as \\\\."),
 )
 _UNFINISHED_TOKEN = re.compile(r"\s*(t|tru?|f|fal?|fals|n|nul?|-|\.|[eE][-+]?|\\?u\w{0,4})?\s*")
+
+
+def hint_for(rest: str) -> str:
+    """A sentence on the text at which reading stopped, if it is a usual mistake."""
+    return next((f" {hint}" for pattern, hint in _HINTS if re.match(pattern, rest)), "")
 
 
 def json_problem(error: ValueError, line: int = 1, column: int = 1) -> str:
@@ -29,7 +35,7 @@ def json_problem(error: ValueError, line: int = 1, column: int = 1) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if before.endswith(",") and rest.startswith(("]", "}")):
         rest = "," + rest
-    hint = next((f" {hint}" for pattern, hint in _HINTS if re.match(pattern, rest)), "")
+    hint = hint_for(rest)
     column = error.colno + (column - 1 if error.lineno == 1 else 0)
     reason = error.msg.removesuffix(" at")
     return f"is not valid JSON at line {line + error.lineno - 1}, column {column}: {reason}.{hint}"

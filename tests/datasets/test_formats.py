@@ -99,6 +99,12 @@ def test_a_doubtful_date_names_file_record_and_field(load, date, problem):
         load("LoCoMo", records)
 
 
+def test_one_speaker_in_two_spellings_stays_one(load):
+    record = read_records(sample_path("LoCoMo"))[0]
+    record["conversation"]["session_1"][0] |= {"speaker": "INES", "text": "cafe\u0301 \ud83d"}
+    assert load("LoCoMo", record)[0].turns[0].spoken == "Ines: café \ufffd"
+
+
 def test_locomo_repairs_evidence_and_never_takes_the_trap_as_gold(load):
     record = read_records(sample_path("LoCoMo"))[0]
     record["conversation"]["session_20_date_time"] = "1:00 pm on 1 May, 2030"

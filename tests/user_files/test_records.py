@@ -52,6 +52,7 @@ def test_a_list_cut_anywhere_is_called_cut_short(path, rows, data):
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\n", "Git LFS pointer"),
         (b"<!DOCTYPE html><html>404</html>", "web page"),
         (b"\x1f\x8b\x08\x00", "compressed"),
+        (b"```json\n{}\n```", "Remove the Markdown code fence"),
         (b"[1, 2]", "other than a record at line 1"),
         (b'{"a": 1}\n{"a": "sk-secret}\n{"a": 3}\n', "not valid JSON at line 2"),
         (b'{"a": 1}\n{"a": sk-secret}\n', "line 2, column 7"),

@@ -133,10 +133,17 @@ def test_seven_rows_count_what_the_server_counted(
     for layer, row in rows.items():
         server.requests.clear()
         assert memtk("run", "--memory-type", layer, *flags, "--output-dir", layer)[0] == 0
-        assert row_totals(row, server.totals()) == server.totals(), layer
+        served = server.totals()
+        alone = row_totals(leaderboard_rows(tmp_path / layer)[0], served)
+        assert row_totals(row, CHAT_COUNTS) == {name: served[name] for name in CHAT_COUNTS}, layer
+        # A cached vector costs its share of the batch that first brought it.
+        assert row_totals(row, served) == pytest.approx(alone, rel=0.03), layer
+        if layer == "MemZeroGraph":  # Its entity names recur, and each stage counts its own.
+            assert 1 <= alone.pop("embedding_tokens") / served.pop("embedding_tokens") < 1.2
+        assert alone == served, layer
 
 
-def kill_in_mid_conversation(server, arguments, env, python=sys.executable):
+def kill_in_mid_conversation(server, arguments, env, python):
     """Hold each trajectory's fourth turn at the server, and kill the run once all are there."""
     held, all_held, killed = set(), threading.Event(), threading.Event()
 
@@ -163,7 +170,13 @@ def completed_chats(server):
     return Counter(json.dumps(r.body, sort_keys=True) for r in server.chats if r.completed)
 
 
-def check_resumption(layer, server, conversations, isolated, tmp_path, python=sys.executable):
+@pytest.mark.parametrize("layer", ["MemZero", "MemZeroGraph", "LangMem", "MemZero 2.x"])
+def test_a_killed_run_repeats_no_request(
+    layer, server, conversations, isolated, memtk, tmp_path, request
+):
+    layer, _, is_2x = layer.partition(" ")
+    python = request.getfixturevalue("mem0_v2") if is_2x else sys.executable
+
     def run(folder, **env):
         command = [python, "-m", "memory_toolkits", *map(str, arguments), tmp_path / folder]
         subprocess.run(command, env=os.environ | isolated | env, check=True)
@@ -179,19 +192,13 @@ def check_resumption(layer, server, conversations, isolated, tmp_path, python=sy
     assert {body: both[body] for body in before} == before
 
     server.requests.clear()
-    run("unbroken", PYTHONHASHSEED="3")
+    if is_2x:
+        run("unbroken")
+    else:
+        memtk(*arguments, "unbroken")
     assert both == completed_chats(server)
     assert outcome(tmp_path / "resumed") == outcome(tmp_path / "unbroken")
     assert max(embedded.values()) == 1
-
-
-@pytest.mark.parametrize("layer", ["MemZero", "MemZeroGraph", "LangMem"])
-def test_a_killed_run_repeats_no_request(layer, server, conversations, isolated, tmp_path):
-    check_resumption(layer, server, conversations, isolated, tmp_path)
-
-
-def test_a_killed_2x_run_repeats_no_request(mem0_v2, server, conversations, isolated, tmp_path):
-    check_resumption("MemZero", server, conversations, isolated, tmp_path, mem0_v2)
 
 
 def test_2x_passes_the_adapters_tests(mem0_v2):

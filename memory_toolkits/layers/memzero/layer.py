@@ -43,7 +43,7 @@ class MemZero(MemoryLayer[MemZeroConfig]):
 
     def add_message(self, turn: Turn) -> None:
         if self._memory is None:
-            self._open(self.services.embedder.embed([turn.speaker or "size"]).shape[1])
+            self._open(self.services.embedder.embed([turn.dated]).shape[1])
         role = "assistant" if turn.role == "assistant" else "user"  # Mem0 drops other roles.
         if turn.role == "user":
             self._users.add(turn.speaker)

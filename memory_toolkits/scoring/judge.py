@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from memory_toolkits.inference_utils.chat import ChatModel
 
 _SCHEMA = {
-    "title": "Verdict",
     "type": "object",
     "properties": {"label": {"type": "string", "enum": ["CORRECT", "WRONG"]}},
     "required": ["label"],
@@ -31,24 +30,26 @@ class Verdict:
 
 def judge(chat: "ChatModel", prompts: Prompts, question: Question, prediction: str) -> Verdict:
     """Raises ItemError when no readable verdict comes, which is not a wrong answer."""
-    template = prompts.judge_template(question.gold)
-    prompt = template.fill(
-        {
-            "question": question.query.text,
-            "gold_answer": question.gold.answer,
-            "generated_answer": prediction,
-        }
-    )
     # A user's prompt that asks for a bare yes or no, as LongMemEval's own do, is sent as it is.
-    schema = _SCHEMA if "label" in template.text.lower() else None
+    wants_label = "label" in prompts.judge_template(question.gold).text.lower()
     return chat.ask(
-        prompt,
+        judge_prompt(prompts, question, prediction),
         operation="judge",
         key=question.id,
         temperature=0.0,
-        schema=schema,
+        schema=_SCHEMA if wants_label else None,
+        schema_name="Verdict",
         parse=read_verdict,
     )
+
+
+def judge_prompt(prompts: Prompts, question: Question, prediction: str) -> str:
+    values = {
+        "question": question.query.text,
+        "gold_answer": question.gold.answer,
+        "generated_answer": prediction,
+    }
+    return prompts.judge_template(question.gold).fill(values)
 
 
 def read_verdict(reply: str) -> Verdict:
@@ -58,7 +59,7 @@ def read_verdict(reply: str) -> Verdict:
         text = fenced[1].strip()
     words = _WORD.findall(_json_label(text).casefold())
     if len(words) != 1 or words[0] not in _MEANINGS:
-        raise ValueError(f"the judge's reply is not a verdict: {reply[:200]!r}")
+        raise ValueError(f"not a verdict: {reply[:120]!r}")
     return Verdict(_MEANINGS[words[0]], reply)
 
 

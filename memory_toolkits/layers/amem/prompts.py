@@ -10,8 +10,16 @@ You index one message of a conversation so that it can be found later. Do not an
 Reply with one JSON object:
 - "keywords": a list of 3 to 6 distinct, specific terms from the message, most important first. \
 No speaker names, dates or times.
-- "context": one sentence that gives the subject of the message, the point it makes and its purpose.
-- "tags": a list of 3 to 6 distinct, broad labels: its field, its form and its kind."""
+- "context": one sentence in the third person: what the message is about, the point it makes \
+and its purpose.
+- "tags": a list of 3 to 6 distinct, broad labels for its subject area and the sort of message \
+it is.
+
+Example message:
+Ines: The kiln cracked again, so my bowls will miss the craft fair. Could I borrow yours?
+Example reply:
+{"keywords": ["kiln", "craft fair", "bowls"], "context": "Ines asks to borrow a kiln so that her \
+bowls are ready for a craft fair.", "tags": ["pottery", "equipment", "request"]}"""
 
 _EVOLVE = """\
 You keep a network of notes about a conversation. You are shown the stored notes nearest to a new \
@@ -21,7 +29,7 @@ Reply with one JSON object:
 - "should_evolve": true or false. If false, leave every list empty.
 - "actions": a list of what to do: {actions}.
 {fields}
-Tags serve later search and grouping."""
+Tags are broad topics of one or two words. They serve later search and grouping."""
 
 _ACTIONS = {
     STRENGTHEN: '"strengthen" links the new note to related neighbours and revises its tags',
@@ -32,7 +40,8 @@ _FIELDS = {
 - "connections": a list of the labels of the neighbours to link to.
 - "tags": the revised list of tags of the new note.""",
     UPDATE_NEIGHBOR: """\
-- "neighbor_contexts": a list with a one-sentence context for each neighbour, in the order shown.
+- "neighbor_contexts": a list with each neighbour's context, in the order shown. A context is \
+one sentence in the third person about that neighbour's own content.
 - "neighbor_tags": a list with a list of tags for each neighbour, in the order shown.
 A neighbour that needs no change gets its present context and tags back.""",
 }

@@ -14,6 +14,11 @@ def _text(value: Any) -> Any:
     return " ".join(value.split()) if isinstance(value, str) else value or ""
 
 
+def _context(value: Any) -> Any:
+    """Small models copy the label along with the sentence."""
+    return _text(value.removeprefix("Context:") if isinstance(value, str) else value)
+
+
 def _terms(value: Any) -> Any:
     """Distinct, non-empty terms from a list or a comma-separated string."""
     items = value.split(",") if isinstance(value, str) else value or []
@@ -33,7 +38,7 @@ def _terms_schema(fewest: int) -> WithJsonSchema:
 
 # The bounds stop a small model that starts to repeat itself.
 Sentence = Annotated[
-    str, BeforeValidator(_text), WithJsonSchema({"type": "string", "maxLength": 300})
+    str, BeforeValidator(_context), WithJsonSchema({"type": "string", "maxLength": 300})
 ]
 Terms = Annotated[list[str], BeforeValidator(_terms), _terms_schema(0)]
 _null_is_empty = BeforeValidator(lambda value: value or [])

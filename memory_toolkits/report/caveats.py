@@ -47,7 +47,9 @@ def caveats(group: Group, groups: Sequence[Group]) -> list[str]:
 def definitions(groups: Sequence[Group]) -> dict[str, str]:
     """What each figure in the tables means."""
     names = dict.fromkeys(name for group in groups for row in group.rows for name in row.samples)
-    return {metric_title(name): METRICS[name] for name in names if name in METRICS} | _OTHER_FIGURES
+    # LongMemEval has six metrics at six cut-offs; one cut-off explains the others.
+    defined = (name for name in names if name in METRICS and name.partition("@")[2] in ("", "10"))
+    return {metric_title(name): METRICS[name] for name in defined} | _OTHER_FIGURES
 
 
 def _group_remarks(group: Group, groups: Sequence[Group]) -> Iterator[str]:
@@ -56,7 +58,8 @@ def _group_remarks(group: Group, groups: Sequence[Group]) -> Iterator[str]:
         differences = ", ".join(_BASIS_TITLES.get(name, name) for name in names)
         if "dataset" not in names:
             yield f"Not comparable with group {other.number}: they differ in {differences}."
-    if any(row.metrics[group.metric] and not row.intervals[group.metric] for row in group.rows):
+    scored = (row for row in group.rows if group.metric in row.samples and not row.control)
+    if any(row.intervals[group.metric] is None for row in scored):
         yield "A score has no interval where it rests on one history or never varies."
     if any(comparison.p_value is None for comparison in group.comparisons):
         yield "One history is too few to test whether rows differ."
@@ -73,7 +76,7 @@ def _row_remarks(row: Row, metric: str) -> Iterator[str]:
     if row.status == "incomplete":
         yield _incomplete(row)
     elif row.metrics[metric] is None and not row.control:
-        yield f"Not ranked: {_WHY_UNSCORED.get(metric, f'it has no {metric}')}."
+        yield f"Not ranked, as {_WHY_UNSCORED.get(metric, f'it has no {metric}')}."
     if row.fallbacks:
         yield f"Degraded by fallbacks ({_tally(row.fallbacks)})."
     yield from row.notes

@@ -35,12 +35,14 @@ def charts(group: Group) -> list[Chart]:
     rows = group.rows
     context = [row.context_tokens for row in rows]
     found = [_chart(group, "context", "context size", "Context tokens per question", context)]
+    answered = group.metric != "evidence_recall"
+    stages = "construction, search and answers" if answered else "construction and search"
     if any(row.dollars for row in rows if not row.control):
         dollars = [row.dollars for row in rows]
-        found.append(_chart(group, "cost", "cost", "Dollars, without judging", dollars))
+        found.append(_chart(group, "cost", "cost", f"Dollars for {stages}", dollars))
     else:
         tokens = [method_tokens(row.usage) for row in rows]
-        found.append(_chart(group, "cost", "tokens spent", "Tokens, without judging", tokens))
+        found.append(_chart(group, "cost", "tokens spent", f"Tokens for {stages}", tokens))
     return [chart for chart in found if any(point.x for point in chart.points)]
 
 
@@ -60,7 +62,5 @@ def _chart(
     placed = [point.x for point in points if point.x is not None]
     logarithmic = bool(placed) and 0 < min(placed) * _LOGARITHMIC_SPREAD < max(placed)
     y_title = metric_title(metric)
-    x_title += " (log scale)" if logarithmic else ""
-    return Chart(
-        name, f"{y_title} against {subject}", x_title, y_title, logarithmic, points, omitted
-    )
+    title = f"{y_title} against {subject}{' (log scale)' if logarithmic else ''}"
+    return Chart(name, title, x_title, y_title, logarithmic, points, omitted)

@@ -19,6 +19,11 @@ METRIC_TITLES = {
     "context_recall": "Context recall",
 }
 
+LONGMEMEVAL_AVERAGES = {
+    "task_averaged_accuracy": "Task average",
+    "abstention_accuracy": "Abstention",
+}
+
 CAUSE_TITLES = {
     "not_stored": "Never stored",
     "not_retrieved": "Not retrieved",
@@ -37,7 +42,7 @@ def printable(text: str) -> str:
 
 
 def metric_title(name: str) -> str:
-    return METRIC_TITLES.get(name, name)
+    return (METRIC_TITLES | LONGMEMEVAL_AVERAGES).get(name, name)
 
 
 def setting(value: Any) -> str:

@@ -62,9 +62,8 @@ def ranking(group: Group) -> Table:
 
 def other_scores(group: Group) -> Table:
     names = dict.fromkeys(name for row in group.rows for name in row.metrics)
-    others = (
-        name for name in names if name not in (group.metric, "evidence_recall", "context_recall")
-    )
+    elsewhere = {group.metric, "evidence_recall", "context_recall", *fmt.LONGMEMEVAL_AVERAGES}
+    others = (name for name in names if name not in elsewhere)
     return Table("Other scores", _filled(_metric(group.rows, name) for name in others))
 
 
@@ -78,6 +77,7 @@ def by_category(group: Group) -> Table:
         Column(f"{name} ({size:,})", [_category_score(row, name, metric) for row in rows])
         for name, size in sizes.items()
     ]
+    columns += [_metric(rows, name) for name in fmt.LONGMEMEVAL_AVERAGES]
     return Table(f"{fmt.metric_title(metric)} by category (questions)", _filled(columns))
 
 
@@ -148,24 +148,19 @@ def usage(group: Group) -> Table:
 
 
 def time(group: Group) -> Table:
-    return Table(
-        "Time by stage", _by_stage(group, lambda u: Cell(fmt.duration(u.seconds), u.seconds))
-    )
+    columns = _by_stage(group, lambda spent: Cell(fmt.duration(spent.seconds), spent.seconds))
+    return Table("Time by stage, summed over histories", columns)
 
 
 def dollars(group: Group) -> Table:
     rows = group.rows
     if not any(spent and spent.dollars != 0 for row in rows for spent in row.usage.values()):
         return Table("Cost by stage", [])
+    stages = _by_stage(group, lambda spent: _dollars(spent.dollars, spent.estimated))
     per_correct = _numbers("Per correct", (row.dollars_per_correct for row in rows), fmt.money)
-    columns = [
-        *_by_stage(group, lambda spent: _dollars(spent.dollars, spent.estimated)),
-        _cost(rows),
-        *_filled([per_correct]),
-    ]
-    return Table(
-        "Cost by stage", columns, "Cost, in all and per correct answer, leaves out judging."
-    )
+    note = "The ranking's cost and the cost per correct answer leave out judging."
+    judged = group.metric == "judge_accuracy"
+    return Table("Cost by stage", [*stages, *_filled([per_correct])], note if judged else "")
 
 
 def every_table(group: Group, *, brief: bool = False) -> list[Table]:

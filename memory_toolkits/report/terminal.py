@@ -73,7 +73,7 @@ def _print_table(table: Table, group: Group, console: Console) -> None:
         for column in columns:
             has_intervals = any(cell.interval for cell in column.cells)
             grid.add_column(
-                _text(_heading(column), console),
+                Text("\n").join(_text(line, console) for line in _heading(column).split("\n")),
                 justify="left" if has_intervals else "right",
                 width=_width(column),
                 overflow="fold",
@@ -98,7 +98,8 @@ def _split(columns: Sequence[Column], room: int) -> Iterator[list[Column]]:
 
 
 def _heading(column: Column) -> str:
-    return printable(column.title)
+    """Broken after hyphens too, which keeps LongMemEval's categories narrow."""
+    return printable(column.title).replace("-", "-\n")
 
 
 def _width(column: Column) -> int:

@@ -71,6 +71,6 @@ def _json_label(text: str) -> str:
         # Pairs, because a dict would hide the first of two labels.
         pairs = json.loads(text, object_pairs_hook=list, strict=False)
     except (ValueError, RecursionError):
-        return text
+        return "" if ":" in text else text  # A broken object's key is not a lone word.
     labels = [value for name, value in pairs if name.casefold() == "label"]
     return " ".join(labels) if all(isinstance(label, str) for label in labels) else ""

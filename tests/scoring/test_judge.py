@@ -1,0 +1,145 @@
+import json
+from datetime import datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memory_toolkits.errors import InputError, ItemError
+from memory_toolkits.inference_utils.chat import ChatModel
+from memory_toolkits.inference_utils.gateway import Gateway
+from memory_toolkits.scoring.judge import judge, judge_prompt, read_verdict
+from memory_toolkits.scoring.prompts import Prompts
+from memory_toolkits.types import Gold, Query, Question
+
+QUESTION = Question("q1", Query("Which boat?"), Gold("the Tern", "multi-session"))
+WORDS = {"correct": True, "yes": True, "incorrect": False, "wrong": False, "no": False}
+
+
+@pytest.fixture
+def chat(server):
+    with Gateway() as gateway, gateway.scope() as scope:
+        yield ChatModel(scope, "gpt-4o-mini")
+
+
+@given(
+    st.sampled_from(list(WORDS)),
+    st.sampled_from([str.lower, str.upper, str.title]),
+    st.sampled_from(["@", "@.", "**@**", '"@"', '{"label": "@"}', '{"why": "no", "Label": "@"}']),
+    st.sampled_from(
+        ["@", " @\n", "```@```", "```\n@\n```", "```@\n```", "```json\n@\n```", "```text\n@\n```"]
+    ),
+)
+def test_readable_verdicts(word, case, form, fence):
+    reply = fence.replace("@", form.replace("@", case(word)))
+    assert read_verdict(reply).is_correct is WORDS[word]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "",
+        "not correct",
+        "Yes, it is wrong.",
+        "correctly",
+        "yes/no",
+        '{"label": "partly correct"}',
+        '{"verdict": "CORRECT"}',
+        '{"correct": 0}',
+        '{"correct": ""}',
+        '{"label": null}',
+        '{"label": "CORRECT", "label": "WRONG"}',
+        '{"label": "CORRECT"',
+        '{"correct":',
+        'It is close. {"label": "CORRECT"}',
+    ],
+)
+def test_unreadable_verdicts(reply):
+    with pytest.raises(ValueError, match="not a verdict"):
+        read_verdict(reply)
+
+
+def test_the_judge_asks_by_schema_at_temperature_0(chat, server):
+    server.reply = lambda body: {"label": "WRONG"}
+    assert not judge(chat, Prompts.load("locomo"), QUESTION, "the Gull").is_correct
+    [request] = server.requests
+    schema = request.body["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["label"]["enum"] == ["CORRECT", "WRONG"]
+    assert request.body["temperature"] == 0
+    assert all(text in request.prompt for text in ("Which boat?", "the Tern", "the Gull", "JSON"))
+
+
+def test_an_unreadable_verdict_is_asked_again_and_then_fails(chat, server):
+    server.reply = lambda body: "Hard to say, but probably correct"
+    with pytest.raises(ItemError, match="unreadable_reply"):
+        judge(chat, Prompts.load("locomo"), QUESTION, "the Gull")
+    assert len(server.requests) == 3
+
+
+def test_a_yes_or_no_prompt_with_bare_braces_is_sent_as_it_is(chat, server, tmp_path):
+    (tmp_path / "longmemeval_judge.txt").write_text("Q {} A {} R {}\r\nYes or no?", "utf-16")
+    server.reply = lambda body: "Yes."
+    assert judge(chat, Prompts.load("longmemeval", tmp_path), QUESTION, "{}").is_correct
+    assert server.requests[0].prompt == "Q Which boat? A the Tern R {}\nYes or no?"
+    assert "response_format" not in server.requests[0].body
+
+
+@pytest.mark.parametrize(
+    ("protocol", "category", "abstention", "rule"),
+    [
+        ("locomo", "temporal", False, "leniently"),
+        ("locomo", "adversarial", True, "false premise"),
+        ("longmemeval", "single-session-assistant", False, "every step"),
+        ("longmemeval", "temporal-reasoning", False, "off by one"),
+        ("longmemeval", "knowledge-update", False, "current value"),
+        ("longmemeval", "single-session-preference", False, "rubric"),
+        ("longmemeval", "knowledge-update", True, "cannot be answered"),
+        ("generic", "knowledge-update", False, "equivalent"),
+        ("generic", "other", True, "cannot be answered"),
+    ],
+)
+def test_each_question_gets_its_datasets_rule(protocol, category, abstention, rule):
+    question = Question("q", Query("?"), Gold("x", category, abstention=abstention))
+    assert rule in judge_prompt(Prompts.load(protocol), question, "y")
+
+
+@pytest.mark.parametrize("protocol", ["locomo", "longmemeval", "generic"])
+def test_the_context_comes_first_and_the_date_only_where_known(protocol):
+    prompts = Prompts.load(protocol)
+    dated = prompts.answer_prompt("MEMORIES", Query("Which?", datetime(2024, 3, 9)))
+    assert dated.index("MEMORIES") < dated.index("9 March 2024") < dated.index("Which?")
+    assert "Date of" not in prompts.answer_prompt("MEMORIES", Query("Which?"))
+
+
+@given(
+    st.lists(st.sampled_from(["{question}", "{context}", "{", "}", "\\1", "\n", "$x"])).map("".join)
+)
+def test_placeholders_in_users_text_stay_text(text):
+    prompts = Prompts.load("locomo")
+    frame = prompts.answer_prompt("@", Query("@"))
+    assert prompts.answer_prompt(text, Query(text)) == frame.replace("@", text)
+
+
+def test_a_replacement_changes_only_its_own_digest(tmp_path):
+    example = json.dumps({"reply": {"a": 1}})
+    (tmp_path / "locomo_answer.txt").write_text("{{ context }} {question} " + example)
+    ours, theirs = Prompts.load("locomo"), Prompts.load("locomo", tmp_path)
+    assert theirs.answer_prompt("C", Query("Q")) == f"C Q {example}"
+    assert ours.answer_digest != theirs.answer_digest
+    assert ours.judge_digest == theirs.judge_digest
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("locomo_answer.txt", "{contxt} {question}", "Did you mean 'context'"),
+        ("locomo_answer.txt", "{context} {question} {gold_answer}", "not a placeholder"),
+        ("locomo_judge.txt", "{question} {gold_answer}", "lacks {generated_answer}"),
+        ("locomo_anwser.txt", "", "Did you mean 'locomo_answer.txt'"),
+        ("generic_answer.txt", "{context} {question}", "replaces no prompt of this dataset"),
+    ],
+)
+def test_a_faulty_replacement_is_refused_on_loading(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        Prompts.load("locomo", tmp_path)

@@ -18,6 +18,7 @@ from memory_toolkits.layers.config import LayerConfig
 from memory_toolkits.layers.conformance_sample import MAIN, OTHER, Conversation
 from memory_toolkits.layers.services import Services
 from memory_toolkits.storage import to_json
+from memory_toolkits.token_monitor import TokenMonitor
 from memory_toolkits.types import MONTHS, Memory
 
 Layer = MemoryLayer[Any]
@@ -93,10 +94,16 @@ class _Suite:
         self._numbers = itertools.count()
 
     def build(self) -> None:
-        self._built = self._build(MAIN)
         (self._folder / "draft").mkdir()
-        self._built.save_memory(self._folder / "draft")
-        self._found = _search(self._built, MAIN)
+        with TokenMonitor() as unrouted:
+            self._built = self._build(MAIN)
+            self._built.save_memory(self._folder / "draft")
+            self._found = _search(self._built, MAIN)
+        _require(
+            not unrouted.usage(),
+            "It called the OpenAI SDK past the gateway, where nothing is counted or replayed. "
+            "Put those calls inside `with route_openai(self.services):`.",
+        )
         lost = "".join(f" {f.kind}: {f.detail}" for f in self._built.services.fallbacks[:1])
         _require(
             any(self._found) or self._layer_class.control,

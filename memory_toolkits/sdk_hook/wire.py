@@ -51,7 +51,7 @@ def chat_stream(reply: Json, *, with_usage: bool) -> bytes:
         if calls := delta.get("tool_calls"):
             delta["tool_calls"] = [{**call, "index": number} for number, call in enumerate(calls)]
         said = {"delta": delta, "logprobs": choice.get("logprobs"), "finish_reason": None}
-        ended = {"delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}
+        ended: Json = {"delta": {}, "finish_reason": choice.get("finish_reason") or "stop"}
         chunks += [{**header, "choices": [{"index": index, **part}]} for part in (said, ended)]
     if with_usage:
         chunks.append({**header, "choices": [], "usage": reply.get("usage")})
@@ -60,7 +60,7 @@ def chat_stream(reply: Json, *, with_usage: bool) -> bytes:
 
 def response_stream(reply: Json) -> bytes:
     """A whole reply of the Responses API as the stream that would have delivered it."""
-    begun = {**reply, "status": "in_progress", "output": [], "usage": None}
+    begun: Json = {**reply, "status": "in_progress", "output": [], "usage": None}
     events = [("created", {"response": begun})]
     for index, item in enumerate(reply.get("output") or []):
         events += _item_events(index, item)

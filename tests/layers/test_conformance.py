@@ -5,8 +5,10 @@ import pickle
 import uuid
 from datetime import date
 
+import openai
 import pytest
 
+from memory_toolkits import route_openai
 from memory_toolkits.errors import FatalError
 from memory_toolkits.inference_utils.gateway import Gateway
 from memory_toolkits.layers.base import MemoryLayer
@@ -94,6 +96,19 @@ class UsesChance(Sound):
         return f"{uuid.uuid4()} {turn.dated}"
 
 
+class CallsTheSdk(Sound):
+    def add_message(self, turn):
+        with openai.OpenAI() as client:
+            reply = client.responses.create(model="a-library-default", input=turn.dated)
+        self.notes.append([turn.id, reply.output_text])
+
+
+class RoutesTheSdk(CallsTheSdk):
+    def add_message(self, turn):
+        with route_openai(self.services):
+            super().add_message(turn)
+
+
 class RemembersNothing(Sound):
     def add_message(self, turn):
         pass
@@ -116,8 +131,9 @@ def _sampling_model(server):
     server.reply = lambda body: f"{prompt_of(body)} (sample {next(samples)})"
 
 
-def test_a_sampling_model_fails_no_sound_layer_and_is_paid_once_a_turn(server):
-    assert problems(Sound) == {}
+@pytest.mark.parametrize("layer_class", [Sound, RoutesTheSdk])
+def test_a_sampling_model_fails_no_sound_layer_and_is_paid_once_a_turn(layer_class, server):
+    assert problems(layer_class) == {}
     assert len(server.chats) == 9
 
 
@@ -135,6 +151,7 @@ def test_a_sampling_model_fails_no_sound_layer_and_is_paid_once_a_turn(server):
         (UsesToday, ["repeatable prompts"], "today's date"),
         (UsesChance, ["repeatable prompts", "one by one equals batched"], "7 request(s)"),
         (RemembersNothing, ["build and retrieve"], "No query retrieved"),
+        (CallsTheSdk, ["build and retrieve"], "route_openai"),
         (Crashes, ["build and retrieve"], "AttributeError"),
     ],
 )

@@ -76,7 +76,7 @@ def _longmemeval_metrics(
     sessions = [_session_of(turn) for turn in turns]
     gold_sessions = {_session_of(turn) for turn in gold_turns}
     corpus_sessions = [_session_of(turn) for turn in user_turns]
-    metrics = {}
+    metrics: dict[str, float] = {}
     for k in cut_offs:
         levels = {
             "turn": ranking_scores(turns, gold_turns, user_turns, k),

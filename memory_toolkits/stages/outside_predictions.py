@@ -16,6 +16,7 @@ from memory_toolkits.stages.answer_files import (
     read_predictions,
     selected_questions,
 )
+from memory_toolkits.stages.catalog import new_invocation
 from memory_toolkits.stages.execution import Outcome, on_workers, open_runtime
 from memory_toolkits.stages.experiment import Experiment
 from memory_toolkits.stages.judging import Case, Judge
@@ -34,7 +35,6 @@ _NO_PREDICTION = "answer: no_prediction"
 @dataclass(frozen=True)
 class Scoring:
     row: RunResult  # Without results.
-    positions: dict[str, int]  # Of the trajectories in the dataset.
     questions: dict[str, list[Question]]  # By trajectory.
     answers: dict[str, str]  # By question.
     judge: Judge | None
@@ -84,12 +84,15 @@ def plan_scoring(path: Path, label: str | None, experiment: Experiment) -> Scori
         protocol=dataset.protocol,
         terms=terms,
         settings=settings,
-        provenance={"predictions_file": path.name, "trajectories_in_file": len(dataset)},
+        provenance={
+            "predictions_file": path.name,
+            "trajectories_in_file": len(dataset),
+            "invocation": new_invocation(),
+        },
         notes=_notes(unknown, [id_ for id_, text in answers.items() if not text]),
         expected=expected,
     )
-    positions = {dataset.outlines[index].id: index for index in selection.indices}
-    return Scoring(row, positions, questions, answers, judge, extra_metrics)
+    return Scoring(row, questions, answers, judge, extra_metrics)
 
 
 def score_predictions(plan: Scoring, experiment: Experiment, progress: Progress) -> Outcome:
@@ -99,7 +102,7 @@ def score_predictions(plan: Scoring, experiment: Experiment, progress: Progress)
         progress.expect(row.label, "judge", len(plan.answers))
     with open_runtime(experiment, models, [row.run_id], progress) as runtime:
         prices = runtime.gateway.prices.overrides
-        announce_run(runtime.workspace, row, plan.positions, prices)
+        announce_run(runtime.workspace, row, prices=prices)
         results = on_workers(
             runtime,
             lambda trajectory_id: _score_trajectory(runtime, plan, trajectory_id),

@@ -43,7 +43,7 @@ def test_other_forms_of_the_file_are_the_same_row(memtk, records):
     clean = only_row()
     save([{k.upper(): v for k, v in r.items()} for r in reversed(records)], "utf-16", "\r\n")
     assert memtk(*SAMPLE)[0] == 0
-    assert only_row() == clean
+    assert only_row() | {"provenance": None} == clean | {"provenance": None}
 
 
 def test_missing_and_null_predictions_leave_the_row_incomplete(memtk, records):
@@ -109,6 +109,9 @@ def test_a_bad_key_stops_the_run_and_the_row_says_so(memtk, server, records):
     server.reply = lambda body: error_reply(401, "Incorrect API key", "invalid_api_key")
     assert memtk(*JUDGED)[0] == 1
     assert (only_row()["status"], only_row()["questions"]["scored"]) == ("incomplete", 0)
+    server.reply = lambda body: "correct"
+    assert memtk(*SAMPLE, "--judge-model", "gpt-4o")[0] == 0
+    assert only_row()["status"] == "complete"
 
 
 def test_published_predictions_from_python_with_errata(shared_data, tmp_path):

@@ -5,7 +5,6 @@ On real dialogue they give about a fact a turn, and events, conflicts and profil
 
 import re
 import zlib
-from datetime import datetime
 
 from memory_toolkits.layers.atommem.prompts import load_prompt
 
@@ -54,7 +53,7 @@ def _names(text):
 
 
 def _extract(text):
-    speaker, message = re.search(r"^Message from (.*?): (.*)", text, re.M | re.S).groups()
+    speaker, message = re.search(r"^Message from (.*?): (.*)\n\nGive ", text, re.M | re.S).groups()
     sentences = [s.strip() for s in re.findall(r"[^.!?\n]+[.!?]?", message)]
     telling = [s for s in sentences if len(_topics(s)) >= 3 and not s.endswith("?")]
     if not telling and len(sentences) == 1 and _topics(message):
@@ -63,12 +62,11 @@ def _extract(text):
 
 
 def _annotate(text):
-    fact, day = field(text, "Fact"), field(text, "Said on").partition(" ")[2]
-    dated = day and _chance(fact, 3)
+    fact, day = field(text, "Fact"), field(text, "Said on")[:10]
     return {
         "people": _names(fact),
         "keywords": _topics(fact)[:4],
-        "event_date": datetime.strptime(day, "%d %B %Y").date().isoformat() if dated else "",
+        "event_date": day if _chance(fact, 3) else "",
         "lasting": bool(_LASTING.search(fact)) or _chance(fact, 5),
     }
 

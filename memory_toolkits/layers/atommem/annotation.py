@@ -8,9 +8,9 @@ from memory_toolkits.layers.atommem.asking import (
     BOOLEAN,
     NAMES,
     Asker,
+    iso_day,
     keyword_list,
     record,
-    spell_day,
 )
 from memory_toolkits.layers.atommem.config import AtomMemConfig
 from memory_toolkits.layers.atommem.dates import DATE_PATTERN, clean_date, day_of
@@ -53,7 +53,7 @@ def annotate(
     )
     fields = {
         "earlier": earlier_message(turn, previous, config.context_characters),
-        "date": spell_day(turn.time),
+        "date": iso_day(turn.time),
         "fact": text,
     }
     draft = Draft.bare(text, turn)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel
 
 from memory_toolkits.errors import ItemError
+from memory_toolkits.layers.atommem.dates import day_of
 from memory_toolkits.layers.atommem.prompts import load_prompt
 from memory_toolkits.types import MONTHS
 
@@ -122,3 +123,8 @@ def spell_day(time: date | None) -> str:
     if time is None:
         return ""
     return f"{_WEEKDAYS[time.weekday()]} {time.day} {MONTHS[time.month - 1]} {time.year}"
+
+
+def iso_day(time: date | None) -> str:
+    """`2023-05-08 (Monday)`. A small model writes a date in the order in which it read one."""
+    return f"{day_of(time)} ({_WEEKDAYS[time.weekday()]})" if time else ""

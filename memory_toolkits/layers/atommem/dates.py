@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from datetime import date
 
-DATE_PATTERN = "[0-9]{4}(-[0-9]{2}(-[0-9]{2})?)?"
+DATE_PATTERN = "(1[0-9]|2[01])[0-9]{2}(-[01][0-9](-[0-3][0-9])?)?"
 
 _ISO_IN_TEXT = re.compile(r"\b[0-9]{4}-[0-9]{2}(?:-[0-9]{2})?\b")
 _YEAR_IN_TEXT = re.compile(

@@ -105,7 +105,7 @@ class FactExtractor:
                 "text": passage,
             }
             if reply := asker.ask("extract", Facts, schema, item=turn.id, fields=fields):
-                found += reply.facts
+                found += (fact for fact in reply.facts if not fact.rstrip().endswith("?"))
         return found
 
     def _asker(self) -> Asker:

@@ -40,7 +40,7 @@ def forecast(config: AtomMemConfig, workload: Workload) -> Forecast:
 def _construction(config: AtomMemConfig, workload: Workload, facts: int) -> list[Usage]:
     context = min(workload.turn_tokens / max(len(workload.turns), 1), config.context_characters / 4)
     candidates = min(config.attribution_candidates * 1.5, facts / 2)
-    steps = {  # Calls, and the tokens of one call's input and reply.
+    steps: dict[str, tuple[float, float, float]] = {  # Calls, and a call's tokens in and out.
         "annotate": (facts, FACT_TOKENS + _DATE_TOKENS + context, 40),
         "conflict": (facts * _CONFLICT_CHECKS_PER_FACT, 4 * FACT_TOKENS, 12),
         "attribute": (facts, FACT_TOKENS + candidates * _ENTRY_TOKENS, 10),

@@ -72,7 +72,7 @@ class Table(Generic[RecordT]):
         return self._matrix[: len(self)]
 
     def vector(self, record_id: str) -> Vector:
-        return self._matrix[self.row_of[record_id]].copy()
+        return np.array(self._matrix[self.row_of[record_id]], dtype=np.float32)
 
     def put(self, record: RecordT, vector: Vector | None = None) -> None:
         """Add a record, or replace the one with its id. Without a vector it keeps the old one."""
@@ -112,7 +112,10 @@ class Table(Generic[RecordT]):
         """The paper's H: a weighted sum of the cosine and the keywords' Jaccard index."""
         shared = self._keywords.shared(keywords)
         jaccard = shared / np.maximum(self._keywords.sizes + len(keywords) - shared, 1)
-        return config.cosine_weight * self.cosine(vector) + config.keyword_weight * jaccard
+        scores: Scores = (
+            config.cosine_weight * self.cosine(vector) + config.keyword_weight * jaccard
+        )
+        return scores
 
     def everything(self) -> Mask:
         return np.ones(len(self), dtype=np.bool_)

@@ -15,7 +15,7 @@ class Script:
         self.annotations = {}
         self.said = 0
         self.replies = {
-            "extract": lambda text: {"facts": [text.rpartition(": ")[2]]},
+            "extract": lambda text: {"facts": [field(text, r"Message from \w+")]},
             "annotate": lambda text: self.annotations[field(text, "Fact")],
             "conflict": {"contradiction": False, "number": 0},
             "attribute": {"matches": []},

@@ -29,15 +29,19 @@ def test_the_extractor_sees_the_image_and_the_previous_turn_of_the_session(make_
     make_layer(AtomMem, max_concurrency=1).add_messages(
         [TURNS[0], pictured, Turn("D2:1", "Ada", "Back.", session=2)]
     )
-    assert script.prompts("extract")[1:] == [
-        "Earlier message: Ada: Hello.\nImage found by searching for: skiff\n"
+    assert [prompt.rpartition("\n\n")[0] for prompt in script.prompts("extract")[1:]] == [
+        "Earlier message: Ada: Hello.\n\nImage found by searching for: skiff\n"
         "Message from Ben: It cost $text. [image: a boat]",
         "Message from Ada: Back.",
     ]
 
 
 def test_a_long_turn_is_read_in_passages_and_a_failed_one_is_counted(make_layer, script):
-    replies = {"a": {"facts": ["One.", " One. ", "..."]}, "b": "Sorry.", "c": {"facts": ["Two."]}}
+    replies = {
+        "a": {"facts": ["One.", " One. ", "...", "Why?"]},
+        "b": "Sorry.",
+        "c": {"facts": ["Two."]},
+    }
     script.replies["extract"] = lambda text: replies[text.partition("Ada: ")[2][0]]
     layer = make_layer(AtomMem, variant="flat", passage_characters=100)
     layer.add_message(Turn("T1", "Ada", "\n".join(letter * 80 for letter in "abc")))

@@ -20,7 +20,7 @@ class Prompt:
         """The input, without the lines that only hold an empty field."""
         empty = [f"${name}" for name, value in fields.items() if not value]
         lines = [line for line in self.template.splitlines() if not line.endswith(tuple(empty))]
-        return Template("\n".join(lines)).substitute(fields)
+        return Template("\n".join(lines)).substitute(fields).strip()
 
 
 @cache

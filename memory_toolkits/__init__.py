@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from memory_toolkits.layers.base import MemoryLayer
     from memory_toolkits.layers.config import Affects, LayerConfig
     from memory_toolkits.layers.services import Services
+    from memory_toolkits.live.library import LiveMemory
     from memory_toolkits.monkey_patch import route_openai
     from memory_toolkits.stages.experiment import Experiment
     from memory_toolkits.token_monitor import TokenMonitor
@@ -37,6 +38,7 @@ __all__ = [
     "InputError",
     "ItemError",
     "LayerConfig",
+    "LiveMemory",
     "Memory",
     "MemoryLayer",
     "MemtkError",
@@ -75,6 +77,7 @@ _NAMES_BY_MODULE = {
     "layers.base": ("MemoryLayer",),
     "layers.config": ("Affects", "LayerConfig"),
     "layers.services": ("Services",),
+    "live.library": ("LiveMemory",),
     "monkey_patch": ("route_openai",),
     "stages.experiment": ("Experiment",),
     "token_monitor": ("TokenMonitor",),

@@ -27,6 +27,7 @@ class Usage(BaseModel):
 class StageCost(BaseModel):
     usage: list[Usage] = Field(default_factory=list)
     seconds: float = 0.0  # Wall time of this stage on this trajectory.
+    ended: float | None = None  # In seconds since the epoch.
     fallbacks: dict[str, int] = Field(default_factory=dict)  # Any makes the row `degraded`.
 
 

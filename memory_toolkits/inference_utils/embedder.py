@@ -170,6 +170,13 @@ class Embedder:
             logger.info("A text too long for %s is embedded by its beginning.", self.name)
             return self._request({key: text[: len(text) // 2]}, cache, operation)
 
+    def _tokens_by_text(self, texts: Sequence[str], total: int | None) -> list[int]:
+        """Exact for OpenAI's models, whose vocabulary is known, whatever the batch was."""
+        if total and (len(texts) == 1 or not self.name.startswith("text-embedding-")):
+            return _share_out(total, texts)
+        counts = list(map(self.scope.gateway.token_counter(self.name).count, texts))
+        return counts if not total or sum(counts) == total else _share_out(total, texts)
+
     def _request_whole(
         self, batch: dict[bytes, str], cache: EmbeddingCache, operation: str
     ) -> dict[bytes, Embedding]:
@@ -178,8 +185,7 @@ class Embedder:
         with self.scope.paid_request(EMBEDDINGS, request, self._connection) as paid:
             vectors = _vectors_of(paid.reply)
             total = reported_count(paid.reply.get("usage"), "prompt_tokens", "total_tokens")
-            counter = self.scope.gateway.token_counter(self.name)
-            tokens = _share_out(total, texts) if total else [counter.count(text) for text in texts]
+            tokens = self._tokens_by_text(texts, total)
             computed = {
                 key: Embedding(vector, count, paid.seconds / len(batch), not total)
                 for key, vector, count in zip(batch, vectors, tokens, strict=True)

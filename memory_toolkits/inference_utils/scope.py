@@ -23,7 +23,7 @@ from memory_toolkits.inference_utils.usage import (
     count_as_first_measured,
     was_truncated,
 )
-from memory_toolkits.results import Usage
+from memory_toolkits.results import StageCost, Usage
 from memory_toolkits.storage import digest, safe_name
 
 if TYPE_CHECKING:
@@ -91,6 +91,11 @@ class Scope:
     def seconds(self) -> float:
         """Wall time so far, with that of the earlier attempts whose replies were replayed."""
         return self._seconds_replayed + time.perf_counter() - self._opened
+
+    def cost(self, fallbacks: dict[str, int] | None = None) -> StageCost:
+        return StageCost(
+            usage=self.usage(), seconds=self.seconds(), ended=time.time(), fallbacks=fallbacks or {}
+        )
 
     def check(self) -> None:
         """Raise any fault that has happened, even one that a library swallowed."""

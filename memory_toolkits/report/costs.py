@@ -66,10 +66,21 @@ def _add_up(costs: Sequence[StageCost]) -> StageUsage:
         embedding_tokens=sum(entry.embedding_tokens for entry in usage),
         cached_input_tokens=sum(entry.cached_input_tokens for entry in usage),
         estimated=any(entry.estimated for entry in usage),
-        seconds=sum((cost.seconds for cost in costs), 0.0),
+        seconds=_wall_time(costs),
         dollars=total(entry.dollars for entry in usage),
     )
 
 
 def _was_used(entry: Usage) -> bool:
     return bool(entry.calls or entry.input_tokens or entry.output_tokens or entry.embedding_tokens)
+
+
+def _wall_time(costs: Sequence[StageCost]) -> float:
+    """Time in which trajectories ran side by side counts once."""
+    total = sum((cost.seconds for cost in costs if cost.ended is None), 0.0)
+    spans = sorted((c.ended - c.seconds, c.ended) for c in costs if c.ended is not None)
+    reached = 0.0
+    for start, end in spans:
+        total += max(0.0, end - max(start, reached))
+        reached = max(reached, end)
+    return total

@@ -58,14 +58,13 @@ def construct_memory(
             scope.check()
             _save(layer, generation / "memory")
         scope.check()
-        fallbacks = layer.services.fallback_counts()
         output = ConstructionOutput(
             layer=build.name,
             trajectory_id=trajectory.id,
             settings=build.config.settings_for(Affects.CONSTRUCTION),
             created=datetime.now(UTC),
             addresses=runtime.addresses(models, scope),
-            cost=StageCost(usage=scope.usage(), seconds=scope.seconds(), fallbacks=fallbacks),
+            cost=scope.cost(layer.services.fallback_counts()),
             fallbacks=sorted(layer.services.fallbacks),
             files=_seal(generation / "memory"),
         )

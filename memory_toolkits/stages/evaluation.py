@@ -168,7 +168,7 @@ class _Evaluator:
             scope.check()
             used = [each for each in self._evaluation.models() if each[0] == model]
             self._addresses |= runtime.addresses(used, scope)
-            return StageCost(usage=scope.usage(), seconds=scope.seconds())
+            return scope.cost()
 
     def _answer(self, chat: ChatModel, item: _Item) -> None:
         question, evaluation = item.asked.question, self._evaluation

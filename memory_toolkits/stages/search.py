@@ -90,8 +90,7 @@ def search_memory(
             layer.load_memory(verified_memory(generation, built))
             output = _Searcher(runtime, search, trajectory, layer).search_all()
         scope.check()
-        fallbacks = layer.services.fallback_counts()
-        cost = StageCost(usage=scope.usage(), seconds=scope.seconds(), fallbacks=fallbacks)
+        cost = scope.cost(layer.services.fallback_counts())
         output.stages = {"construction": built.cost, "search": cost}
         output.fallbacks = sorted(layer.services.fallbacks)
         output.addresses = built.addresses | runtime.addresses(models, scope)

@@ -69,15 +69,14 @@ class BatchedChat(ABC):
     def _load_once(self) -> None:
         with self._load_lock:
             self._check_open()
-            if self._load_error:  # Or each waiting thread would try the download in turn.
-                raise self._load_error
             if not self._loaded:
                 try:
                     self._load()
-                except MemtkError as error:
-                    self._load_error = error
-                    raise
+                except Exception as error:
+                    self._load_error = self._explained(error)
                 self._loaded = True
+            if self._load_error:  # Kept, or each waiting thread would try the download in turn.
+                raise self._load_error
 
     def _serve_safely(self) -> None:
         if not self._waiting:
@@ -85,10 +84,13 @@ class BatchedChat(ABC):
         try:
             self._serve()
         except Exception as error:
-            fault = error
-            if not isinstance(error, MemtkError):
-                fault = FatalError(f"The model '{self.repo}' failed: {error!r}")
-                fault.__cause__ = error
             for job in self._taken:
                 if not job.reply.done():
-                    job.reply.set_exception(fault)
+                    job.reply.set_exception(self._explained(error))
+
+    def _explained(self, error: Exception) -> MemtkError:
+        if isinstance(error, MemtkError):
+            return error
+        fault = FatalError(f"The model '{self.repo}' failed: {error!r}")
+        fault.__cause__ = error
+        return fault

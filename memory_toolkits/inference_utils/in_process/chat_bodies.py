@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from jinja2 import TemplateError
+
 from memory_toolkits.errors import FatalError, ItemError
 from memory_toolkits.inference_utils.backend import CHAT, Json
 from memory_toolkits.storage import digest
@@ -34,9 +36,12 @@ class ChatRequest:
         if not tokenizer.chat_template:
             lines = [f"{message['role']}: {message['content']}" for message in self.messages]
             return list(tokenizer.encode("\n\n".join([*lines, "assistant:"])))
-        text = tokenizer.apply_chat_template(
-            self.messages, add_generation_prompt=True, tokenize=False, enable_thinking=False
-        )
+        options = {"add_generation_prompt": True, "tokenize": False, "enable_thinking": False}
+        try:
+            text = tokenizer.apply_chat_template(self.messages, **options)
+        except TemplateError:  # Some templates refuse a system message.
+            merged = "\n\n".join(message["content"] for message in self.messages)
+            text = tokenizer.apply_chat_template([{"role": "user", "content": merged}], **options)
         return list(tokenizer.encode(text, add_special_tokens=False))
 
     def reply_budget(self, prompt_tokens: int, window: int | None) -> int:

@@ -10,6 +10,7 @@ from memory_toolkits.errors import FatalError, InputError, ItemError
 from memory_toolkits.inference_utils.backend import CHAT, RESPONSES
 from memory_toolkits.inference_utils.chat import ChatModel
 from memory_toolkits.inference_utils.gateway import Gateway
+from memory_toolkits.inference_utils.in_process.chat_bodies import read_request
 from memory_toolkits.inference_utils.in_process.transformers_chat import TransformersChat
 
 REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -86,6 +87,26 @@ def test_the_gateway_gets_a_typed_reply(chat, monkeypatch):
         (usage,) = scope.usage()
     assert reply.city
     assert (usage.calls, usage.estimated) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("template", "prompt"),
+    [
+        (None, "system: Be brief.\n\nuser: Hi\n\nassistant:"),
+        (
+            "{{ raise_exception('no') if messages[0].role == 'system' }}{{ messages[0].content }}",
+            "Be brief.\n\nHi",
+        ),
+    ],
+)
+def test_instructions_reach_a_model_that_has_no_system_role(chat, template, prompt):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(REPO, local_files_only=True)
+    tokenizer.chat_template = template
+    messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
+    request = read_request(CHAT, {"messages": messages})
+    assert tokenizer.decode(request.prompt_ids(tokenizer)) == prompt
 
 
 def test_the_window_is_known_without_torch(chat):

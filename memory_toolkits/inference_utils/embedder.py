@@ -101,7 +101,7 @@ class Embedder:
                 for computed in parallel_map(
                     lambda batch: compute(batch, cache, operation),
                     self._batches({key: texts[key] for key in mine}, local),
-                    1 if local else self.scope.gateway.max_concurrency,
+                    1 if local else self.scope.gateway.fan_out,
                 ):
                     found |= computed
             finally:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from memory_toolkits.inference_utils.backend import Vectors
-from memory_toolkits.inference_utils.journal import append_all, new_writer_name
+from memory_toolkits.inference_utils.journal import append_all, create_file, new_writer_name
 
 # NAME.index has a row per text: its key, where its record lies in NAME.data, the record's size,
 # and whether the row ends its batch. A batch counts only once whole, since it was billed whole.
@@ -104,9 +104,8 @@ class EmbeddingCache:
     def _append(self, folder: Path, batch: dict[bytes, Embedding]) -> tuple[int, int]:
         if self._writing is None:
             folder.mkdir(parents=True, exist_ok=True)
-            path, flags = folder / f"{new_writer_name()}.data", os.O_WRONLY | os.O_CREAT
-            data = os.open(path, flags, 0o666)
-            self._writing = path, data, os.open(path.with_suffix(".index"), flags, 0o666)
+            path = folder / f"{new_writer_name()}.data"
+            self._writing = path, create_file(path), create_file(path.with_suffix(".index"))
         path, data, index = self._writing
         offset, rows, records = os.lseek(data, 0, os.SEEK_CUR), [], []
         for number, (key, embedding) in enumerate(batch.items(), 1):

@@ -2,13 +2,15 @@
 
 import json
 import os
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
-from memory_toolkits.errors import FatalError, InputError, MemtkError
+from memory_toolkits.errors import FatalError, InputError, MemtkError, missing_extra
 from memory_toolkits.inference_utils.backend import Backend, InProcessEmbedder, Json
 from memory_toolkits.inference_utils.dialect import REASONING_ALLOWANCE
 from memory_toolkits.inference_utils.embedding_cache import EmbeddingCache
@@ -28,6 +30,8 @@ __all__ = ["Gateway", "GatewaySettings"]
 # After a stop, requests in flight are already paid for, so they get this long to arrive.
 GRACE_SECONDS = 10.0
 _OUTPUT_WITHOUT_A_LIMIT = 4096
+_THREADS_PER_SLOT = 8
+_MODULE_OF_EXTRA = {"local": "sentence_transformers", "vllm": "vllm"}
 
 
 class Gateway:
@@ -43,6 +47,7 @@ class Gateway:
         self._environment = environment
         self.settings = settings = settings or GatewaySettings()
         self.max_concurrency = settings.max_concurrency
+        self.fan_out = settings.max_concurrency  # Threads for one trajectory's independent calls.
         self.prices = PriceTable(read_prices(settings.prices_path))
         self.limiter = Limiter(settings.max_concurrency)
         self.spent = Tally()  # By this invocation: replays cost nothing.
@@ -99,8 +104,18 @@ class Gateway:
         self._ledger = Ledger(folder, accounts, self.prices, self.settings.max_cost)
         self._default_account = next(iter(accounts))
 
+    def share_among(self, trajectories: int) -> None:
+        """Hundreds of trajectories with hundreds of threads each would exhaust the system."""
+        share = _THREADS_PER_SLOT * self.max_concurrency // max(trajectories, 1)
+        self.fan_out = min(self.max_concurrency, max(share, 2))
+
     def require(self, model: str, connection: Connection | None = None) -> None:
-        """Fail now, before anything is spent, if `model` has no endpoint or no needed price."""
+        """Fail now, before anything is spent, if `model` lacks its extra, endpoint or price."""
+        extra = model.partition(":")[0]
+        if runs_in_process(model):
+            module = _MODULE_OF_EXTRA[extra]
+            if module not in sys.modules and find_spec(module) is None:
+                raise missing_extra(module, extra)
         self.addresses(model, connection or Connection())
         if self.settings.max_cost is not None:
             require_price(self.prices, model)

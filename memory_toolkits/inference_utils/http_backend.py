@@ -86,6 +86,7 @@ class HttpBackend:
         self._lock = threading.Lock()
         self._has_answered = False
         self._failing: set[int] = set()  # Requests that have failed since the last success.
+        self._gave_up = False  # On some request, since the last success.
         self._last_heard = time.monotonic()
         self._waiting = 0
         self._closed = threading.Event()
@@ -108,7 +109,7 @@ class HttpBackend:
                 self._limiter.pause(self._next_delay(line, retry, attempts), self._stopping)
                 continue
             if reply is not None:
-                self._has_answered = True
+                self._has_answered, self._gave_up = True, False
                 self._failing.clear()
                 self._limiter.recover()
                 return reply
@@ -197,13 +198,15 @@ class HttpBackend:
             attempts.rate_limited += delay
         else:
             attempts.waited += delay
-        if unreachable and not self._has_answered and len(self._lines) == 1:
-            patience /= 8  # More likely a wrong address than an outage.
+        wrong_address = unreachable and not self._has_answered and len(self._lines) == 1
+        if wrong_address or self._gave_up:
+            patience /= 8  # Waiting is unlikely to help, and the user should hear soon.
         if (
             attempts.waited > patience
             or attempts.rate_limited > patience * _RATE_LIMIT_PATIENCE
             or attempts.timeouts >= _MOST_TIMEOUTS
         ):
+            self._gave_up = True
             asked = f"; it asks for a wait of {retry.after:g} s" if retry.after else ""
             message = (
                 f"{line.name} failed {attempts.count} times for '{self._model}': {retry}{asked}."

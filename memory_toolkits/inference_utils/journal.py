@@ -18,6 +18,10 @@ def new_writer_name() -> str:
     return f"{time.time_ns():x}-{uuid.uuid4().hex[:8]}"
 
 
+def create_file(path: Path) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), 0o666)
+
+
 def append_all(descriptor: int, data: bytes) -> None:
     while data:
         data = data[os.write(descriptor, data) :]
@@ -63,8 +67,7 @@ class JournalWriter:
         with self._lock:
             if self._descriptor is None:
                 self._folder.mkdir(parents=True, exist_ok=True)
-                path = self._folder / f"{new_writer_name()}.log"
-                self._descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+                self._descriptor = create_file(self._folder / f"{new_writer_name()}.log")
             try:
                 append_all(self._descriptor, b"%08x %s\n" % (zlib.crc32(payload), payload))
             except OSError:

@@ -89,7 +89,7 @@ class Services:
 
     def map(self, function: Callable[[ItemT], ResultT], items: Iterable[ItemT]) -> list[ResultT]:
         """`function` on each item, concurrently, with the results in order."""
-        return parallel_map(function, items, self.scope.gateway.max_concurrency)
+        return parallel_map(function, items, self.scope.gateway.fan_out)
 
     def run_ahead(
         self, function: Callable[[ItemT], ResultT], items: Iterable[ItemT]
@@ -98,7 +98,7 @@ class Services:
 
         It is for work that a sequential loop needs later. Close the generator when done.
         """
-        return run_ahead(function, items, self.scope.gateway.max_concurrency)
+        return run_ahead(function, items, self.scope.gateway.fan_out)
 
     def record_fallback(self, kind: str, item: str = "", detail: str = "") -> None:
         """Note a skipped or improvised step on a turn or query. The row becomes `degraded`."""

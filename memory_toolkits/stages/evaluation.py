@@ -164,7 +164,7 @@ class _Evaluator:
 
         with runtime.scope(subject.generation, stage, subject.account, self._retry_round) as scope:
             chat = ChatModel(scope, model)
-            parallel_map(ask_one, items, runtime.gateway.max_concurrency)
+            parallel_map(ask_one, items, runtime.gateway.fan_out)
             scope.check()
             used = [each for each in self._evaluation.models() if each[0] == model]
             self._addresses |= runtime.addresses(used, scope)

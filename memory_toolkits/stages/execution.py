@@ -122,6 +122,7 @@ def on_workers(
             runtime.gateway.check()
             raise
 
+    runtime.gateway.share_among(min(workers, len(items)))
     # The main thread only waits, so that Ctrl-C never lands between a reply and its record.
     return parallel_map(guarded, items, workers, always_threads=True)
 

@@ -118,7 +118,7 @@ class _Searcher:
         # If this fails, each question meets the fault itself and records it.
         with first_time_stopwatch() as preparation, suppress(ItemError, TransientError):
             self._layer.prepare_queries([question.query for question in questions])
-        workers = self._runtime.gateway.max_concurrency if self._layer.concurrent_retrieval else 1
+        workers = self._runtime.gateway.fan_out if self._layer.concurrent_retrieval else 1
         searched = []
         for asked, memories in parallel_map(self._ask, questions, workers):
             asked.retrieved = [self._place_of(memory) for memory in memories]

@@ -169,7 +169,10 @@ def test_a_sweep_builds_once_and_holds_every_row_to_its_budget(memtk, server):
         Top-K = [2, "5"]
         context_budget = [60, 400]
         retrieval_only = true
-        layers = ["FullContext", { memory_type = "AtomMem", sweep = { variant = ["full", "no_graph"] } }]
+        layers = [
+            "FullContext",
+            { memory_type = "AtomMem", sweep = { variant = ["full", "no_graph"] } },
+        ]
         """,
         encoding="utf-16",
     )

@@ -62,7 +62,7 @@ def run_task(invocation: str, sealed: Sealed, requests: Any) -> JobOutcome | Mem
 def report(invocation: str) -> Report | None:
     """What has happened here since the last report."""
     runtime = _runtimes.get(invocation)
-    return runtime and Report(runtime.progress.drain(), runtime.gateway.spent.drain())
+    return Report(runtime.progress.drain(), runtime.gateway.spent.drain()) if runtime else None
 
 
 async def stop(invocation: str) -> Report | None:

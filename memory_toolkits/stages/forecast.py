@@ -66,11 +66,12 @@ class _Estimates:
         self.add(label, "judge", [_call(judge_model, "judge", read, _VERDICT_TOKENS)])
 
     def totals(self) -> list[Estimate]:
-        prices = self._gateway.prices
-        return [
-            Estimate(label, stage, tally and tally.totals(), tally and prices.total(tally.totals()))
-            for (label, stage), tally in self._tallies.items()
-        ]
+        estimates = []
+        for (label, stage), tally in self._tallies.items():
+            usage = tally.totals() if tally else None
+            dollars = None if usage is None else self._gateway.prices.total(usage)
+            estimates.append(Estimate(label, stage, usage, dollars))
+        return estimates
 
 
 def _call(model: str, operation: str, read: int, written: int) -> Usage:
@@ -103,14 +104,17 @@ def forecast_work(work: Work, gateway: Gateway) -> list[Estimate]:
                 config = search.build.config
                 count = gateway.token_counter(config.llm_model).count
                 forecast = build.layer.forecast(config, _workload(trajectory, search, count))
+                label = search.title
                 if work.constructs and search is plans[0]:
-                    estimates.add(search.title, "construction", forecast and forecast.construction)
+                    estimates.add(
+                        label, "construction", forecast.construction if forecast else None
+                    )
                 if searches:
-                    estimates.add(search.title, "search", forecast and forecast.search)
-                context_tokens = forecast and forecast.context_tokens
+                    estimates.add(label, "search", forecast.search if forecast else None)
+                context_tokens = forecast.context_tokens if forecast else None
                 for evaluation in work.evaluations:
                     for question in search.questions(trajectory):
-                        estimates.add_question(search.title, evaluation, question, context_tokens)
+                        estimates.add_question(label, evaluation, question, context_tokens)
     return estimates.totals()
 
 

@@ -133,7 +133,9 @@ def read_search_file(path: Path, dataset: type[Dataset]) -> SearchFile:
                     top_k=None,
                     questions=[],
                 )
-                searches[trajectory_id] = FileSearch(output, origin and origin.search_output)
+                searches[trajectory_id] = FileSearch(
+                    output, origin.search_output if origin else None
+                )
             hits, error = record.get("retrieved_memories"), record.get("error")
             searches[trajectory_id].add(number, question, hits, error, origin is not None)
         except InputError as problem:

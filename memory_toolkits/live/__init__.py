@@ -1,0 +1,1 @@
+"""AtomMem as the memory of a running agent: one durable memory for each user."""

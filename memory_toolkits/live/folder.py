@@ -1,0 +1,78 @@
+"""Where one user's files lie, and the locks that threads and processes take on them."""
+
+import hashlib
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from memory_toolkits.errors import InputError
+
+LONGEST_USER_ID = 256
+DATABASE_NAME = "memory.sqlite"
+
+
+class _Lock:
+    """Threads queue in the process, so that only one of them polls the file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._threads = threading.Lock()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        with self._threads:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._path).acquire(poll_interval=0.005):
+                yield
+
+
+class UserFolder:
+    """Named by a hash of the id, so no id can leave the data folder or pass for another."""
+
+    def __init__(self, data_dir: Path, user_id: str) -> None:
+        if not (isinstance(user_id, str) and user_id.strip() and len(user_id) <= LONGEST_USER_ID):
+            raise InputError(f"A user id is text of 1 to {LONGEST_USER_ID} characters.")
+        try:
+            name = hashlib.sha256(user_id.encode()).hexdigest()[:32]
+        except UnicodeEncodeError:
+            raise InputError("The user id holds half a Unicode character.") from None
+        self.user_id = user_id
+        self.path = data_dir / "users" / name
+        self.database = self.path / DATABASE_NAME
+        self.work = self.path / "work"  # Replies and embeddings of steps that have not ended.
+        # The locks lie outside, since they must outlast the folder's deletion.
+        self.writing = _Lock(data_dir / "locks" / f"{name}.writing")  # Held across model calls.
+        self.access = _Lock(data_dir / "locks" / f"{name}.access")  # Held for one transaction.
+
+    def create(self) -> None:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.path.mkdir(mode=0o700, exist_ok=True)
+
+    def sync(self) -> None:
+        """Make the names of new files survive a power cut."""
+        for folder in (self.path, self.path.parent) if os.name == "posix" else ():
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def delete(self) -> None:
+        """The database goes last: a deletion that is cut short must not look finished."""
+        remove_tree(self.work)
+        with self.access.held():
+            remove_tree(self.path)
+
+
+def remove_tree(path: Path) -> None:
+    if path.exists():
+        shutil.rmtree(path)
+
+
+def stored_databases(data_dir: Path) -> list[Path]:
+    return sorted(data_dir.glob(f"users/*/{DATABASE_NAME}"))

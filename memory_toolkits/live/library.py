@@ -1,0 +1,134 @@
+"""The public face of a live memory."""
+
+import os
+import weakref
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from memory_toolkits.errors import InputError, ItemError
+from memory_toolkits.inference_utils.environment import load_env_file
+from memory_toolkits.inference_utils.settings import GatewaySettings
+from memory_toolkits.live import messages
+from memory_toolkits.live.database import transaction
+from memory_toolkits.live.gateways import GatewayPool
+from memory_toolkits.live.messages import LONGEST_TEXT, NewMessage, checked_text, checked_time
+from memory_toolkits.live.settings import live_config
+from memory_toolkits.live.user import UserMemory
+from memory_toolkits.live.views import Contents, Recalled
+from memory_toolkits.validation import validate
+
+
+class LiveMemory:
+    """One user's AtomMem memory, kept in `folder` beside those of other users.
+
+    `settings` are AtomMem's, such as `llm_model` and `embedder`, and the gateway's, such as
+    `max_cost`. Every method may be called from any thread, and beside other processes.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], user_id: str, **settings: Any) -> None:
+        load_env_file()
+        data_dir = Path(folder).expanduser().absolute()
+        if data_dir.exists() and not data_dir.is_dir():
+            raise InputError(f"{data_dir} is a file, and a folder is needed.")
+        self._gateways = GatewayPool(_take_gateway_settings(settings), data_dir)
+        config = live_config(settings, "LiveMemory")
+        self._user = UserMemory(data_dir, user_id, config, self._gateways)
+        weakref.finalize(self, self._gateways.drain).atexit = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def add(
+        self,
+        text: str,
+        *,
+        speaker: str | None = None,
+        time: datetime | date | str | None = None,
+        key: str | None = None,
+    ) -> str:
+        """Remember a message, after any that still wait, and return its id.
+
+        It is stored before any model is called. So after an outage call `catch_up`, or give a
+        `key`, which makes adding it again harmless. `ItemError` says that it was set aside.
+        """
+        message_id = self._user.accept(NewMessage.checked(text, speaker, time, key))
+        self.catch_up()
+        with transaction(self._user.folder) as database:
+            message = messages.find(database, message_id)
+        if message and message.state == "failed":
+            raise ItemError(f"{message_id} was set aside", message.error or "")
+        return message_id
+
+    def recall(
+        self,
+        question: str,
+        *,
+        k: int = 10,
+        as_of: date | str | None = None,
+        speaker: str | None = None,
+        time: datetime | date | str | None = None,
+    ) -> Recalled:
+        """The best `k` facts for a question, their events, and any profiles that bear on it.
+
+        `as_of` hides what was said after that day. `speaker` is who says "I", and `time` is when.
+        """
+        if not isinstance(k, int) or k < 1:
+            raise InputError("k should be a whole number above 0.")
+        day = checked_time(as_of)
+        return self._user.recall(
+            checked_text(question, "A question", LONGEST_TEXT),
+            k,
+            as_of=day.date() if day else None,
+            speaker=speaker,
+            time=checked_time(time),
+        )
+
+    def contents(self) -> Contents:
+        """Every fact, event and profile, and what is waiting or was set aside. Calls no model."""
+        return self._user.contents()
+
+    def catch_up(self, *, retry_failed: bool = False) -> None:
+        """Remember the messages that a crash or an outage left waiting."""
+        if retry_failed:
+            self._user.requeue_failed()
+        while self._user.remember_next():
+            pass
+
+    def flush_profiles(self) -> None:
+        """Work the pending facts into profiles now, without waiting for a full batch."""
+        self._user.flush_profiles()
+
+    def forget(self, record_id: str) -> None:
+        """Erase a fact and all that was derived from it, or a message that was set aside."""
+        if str(record_id).startswith("M"):
+            self._user.discard_failed(record_id)
+        else:
+            self._user.forget_fact(record_id)
+
+    def forget_user(self) -> None:
+        """Delete this user's files. The memory is then empty, and can be used again."""
+        self._user.forget_user()
+
+    def close(self) -> None:
+        """Close the connections. Nothing is lost without it: every change is already saved."""
+        self._gateways.drain()
+
+
+class _Limits(BaseModel):
+    api_config_path: Path | None = None
+    max_concurrency: PositiveInt = GatewaySettings.max_concurrency
+    request_timeout: PositiveFloat = GatewaySettings.request_timeout
+    retry_seconds: PositiveFloat = GatewaySettings.retry_seconds
+    max_cost: NonNegativeFloat | None = None
+    prices_path: Path | None = None
+
+
+def _take_gateway_settings(settings: dict[str, Any]) -> GatewaySettings:
+    given = {name: settings.pop(name) for name in _Limits.model_fields if name in settings}
+    return GatewaySettings(**dict(validate(_Limits, given, "LiveMemory")))

@@ -1,0 +1,157 @@
+"""A user's messages. The table is both the queue and the transcript."""
+
+import sqlite3
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from memory_toolkits.errors import InputError
+from memory_toolkits.layers.atommem.records import id_number
+from memory_toolkits.layers.atommem.words import ROLES
+from memory_toolkits.live.database import Database
+from memory_toolkits.live.views import Recalled
+from memory_toolkits.types import Turn
+
+LONGEST_TEXT = 100_000
+LONGEST_NAME = 200
+DEFAULT_SPEAKER = "user"
+
+State = Literal["waiting", "remembered", "failed", "forgotten"]
+
+
+class Message(BaseModel):
+    id: str
+    speaker: str
+    text: str = Field(description="Empty once forgotten.")
+    time: datetime
+    state: State
+    error: str | None = Field(description="Why the last attempt to remember it failed.")
+    reply: str | None = Field(description="Of a chat message. Empty once forgotten.")
+    recalled: Recalled | None = Field(description="What the reply was given.")
+
+    def as_turn(self) -> Turn:
+        role = self.speaker.casefold() if self.speaker.casefold() in ROLES else "user"
+        return Turn(self.id, self.speaker, self.text, self.time, role, position=id_number(self.id))
+
+
+@dataclass(frozen=True)
+class NewMessage:
+    text: str
+    speaker: str
+    time: datetime
+    key: str | None
+
+    @classmethod
+    def checked(
+        cls, text: str, speaker: str | None, time: date | str | None, key: str | None = None
+    ) -> "NewMessage":
+        return cls(
+            checked_text(text, "A message", LONGEST_TEXT),
+            " ".join(checked_text(speaker or DEFAULT_SPEAKER, "A speaker", LONGEST_NAME).split()),
+            checked_time(time) or datetime.now().astimezone().replace(microsecond=0),
+            None if key is None else checked_text(key, "A key", LONGEST_NAME),
+        )
+
+
+def checked_text(text: str, subject: str, longest: int) -> str:
+    if not (isinstance(text, str) and text.strip()):
+        raise InputError(f"{subject} should be text that is not blank.")
+    if len(text) > longest:
+        raise InputError(f"{subject} may have {longest:,} characters, and this has {len(text):,}.")
+    return text.encode(errors="replace").decode()
+
+
+def checked_time(time: date | str | None) -> datetime | None:
+    if time is None or isinstance(time, datetime):
+        return time
+    try:
+        return datetime.fromisoformat(time.isoformat() if isinstance(time, date) else time)
+    except (TypeError, ValueError):
+        raise InputError("A time should look like 2024-05-08 or 2024-05-08T13:56.") from None
+
+
+def append(database: Database, new: NewMessage) -> str:
+    """The message's id. One whose key is known is not stored again."""
+    known = database.execute("SELECT * FROM messages WHERE key = ?", [new.key]).fetchone()
+    if known is None:
+        cursor = database.execute(
+            "INSERT INTO messages (key, speaker, text, time) VALUES (?, ?, ?, ?)",
+            [new.key, new.speaker, new.text, new.time.isoformat()],
+        )
+        return f"M{cursor.lastrowid}"
+    if known["text"] != new.text and known["state"] != "forgotten":
+        raise InputError(f"This key belongs to M{known['number']}, which has another text.")
+    return f"M{known['number']}"
+
+
+def attach_reply(database: Database, message_id: str, reply: str, recalled: Recalled) -> None:
+    database.execute(
+        "UPDATE messages SET reply = ?, recalled = ? WHERE number = ?",
+        [reply, recalled.model_dump_json(), id_number(message_id)],
+    )
+
+
+def find(database: Database, message_id: str) -> Message | None:
+    return next(iter(_select(database, "WHERE number = ?", id_number(message_id))), None)
+
+
+def in_state(database: Database, state: State, most: int = -1) -> list[Message]:
+    return _select(database, "WHERE state = ? ORDER BY number LIMIT ?", state, most)
+
+
+def latest(database: Database, count: int) -> list[Message]:
+    """Oldest first."""
+    return _select(database, "ORDER BY number DESC LIMIT ?", count)[::-1]
+
+
+def count_waiting(database: Database) -> int:
+    query = "SELECT count(*) FROM messages WHERE state = 'waiting'"
+    return int(database.execute(query).fetchone()[0])
+
+
+def set_state(database: Database, message_id: str, state: State, error: str | None = None) -> None:
+    database.execute(
+        "UPDATE messages SET state = ?, error = ? WHERE number = ?",
+        [state, error, id_number(message_id)],
+    )
+
+
+def strike(database: Database, message_id: str, *, at_fault: bool) -> int:
+    """How many attempts in a row have now failed through the message's own fault."""
+    number = id_number(message_id)
+    database.execute(
+        "UPDATE messages SET strikes = (strikes + 1) * ? WHERE number = ?", [at_fault, number]
+    )
+    row = database.execute("SELECT strikes FROM messages WHERE number = ?", [number]).fetchone()
+    return int(row[0]) if row else 0
+
+
+def requeue_failed(database: Database) -> int:
+    return database.execute(
+        "UPDATE messages SET state = 'waiting', error = NULL, strikes = 0 WHERE state = 'failed'"
+    ).rowcount
+
+
+def erase(database: Database, message_ids: Collection[str]) -> None:
+    """Also every reply since the first of them: each was written with the earlier ones in view."""
+    numbers = [id_number(message_id) for message_id in message_ids]
+    database.executemany(
+        "UPDATE messages SET text = '', state = 'forgotten', error = NULL WHERE number = ?",
+        [[number] for number in numbers],
+    )
+    database.execute(
+        "UPDATE messages SET reply = '', recalled = NULL WHERE number >= ? AND reply IS NOT NULL",
+        [min(numbers)],
+    )
+
+
+def _select(database: Database, clause: str, *values: str | int) -> list[Message]:
+    return [_message(row) for row in database.execute(f"SELECT * FROM messages {clause}", values)]
+
+
+def _message(row: sqlite3.Row) -> Message:
+    recalled = Recalled.model_validate_json(row["recalled"]) if row["recalled"] else None
+    return Message.model_validate({**row, "id": f"M{row['number']}", "recalled": recalled})

@@ -1,0 +1,31 @@
+"""AtomMem's settings as a live memory takes them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from memory_toolkits.errors import InputError
+from memory_toolkits.inference_utils.tokens import runs_in_process
+from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
+from memory_toolkits.layers.settings import make_config
+
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+def live_config(settings: Mapping[str, Any], source: str) -> AtomMemConfig:
+    config = make_config(AtomMem, settings, source)
+    assert isinstance(config, AtomMemConfig)
+    if config.facts_dir:
+        raise InputError(f"{source}: a live memory extracts its own facts, so drop 'facts_dir'.")
+    if not config.llm_model:
+        if config.llm_base_url:
+            raise InputError(f"{source}: 'llm_base_url' is set, so name its model in 'llm_model'.")
+        config = config.model_copy(update={"llm_model": DEFAULT_MODEL})
+    if config.extractor_base_url and runs_in_process(extractor_name(config)):
+        raise InputError(
+            f"{source}: 'extractor_base_url' is set, so name its model in 'extractor_model'."
+        )
+    return config
+
+
+def extractor_name(config: AtomMemConfig) -> str:
+    return config.extractor_model or config.llm_model or DEFAULT_MODEL

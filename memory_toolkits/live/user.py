@@ -1,0 +1,252 @@
+"""One user's memory: what can be done to it, each step durable and safe beside any other."""
+
+import json
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from datetime import date, datetime
+from pathlib import Path
+
+from memory_toolkits.errors import FatalError, InputError, ItemError
+from memory_toolkits.inference_utils.gateway import Gateway
+from memory_toolkits.layers.atommem import AtomMemConfig
+from memory_toolkits.layers.atommem.forgetting import forget_fact
+from memory_toolkits.layers.atommem.retriever import Retriever
+from memory_toolkits.layers.atommem.writer import Writer
+from memory_toolkits.layers.services import Services
+from memory_toolkits.live import messages, views
+from memory_toolkits.live.blame import describe, is_at_fault
+from memory_toolkits.live.database import Database, compact, read_meta, transaction, write_meta
+from memory_toolkits.live.folder import UserFolder, remove_tree
+from memory_toolkits.live.gateways import GatewayPool
+from memory_toolkits.live.messages import Message, NewMessage
+from memory_toolkits.live.saving import SavedStore, check_embedder, read_progress, read_records
+from memory_toolkits.types import Query
+
+STRIKES = 3  # Failures that are a message's own fault before it is set aside.
+
+
+class NotFound(InputError):
+    """There is no such fact or message."""
+
+
+class UserMemory:
+    """Thread-safe, and safe beside other processes.
+
+    `config` may be replaced at any time, so an operation reads it once: a mix of two could send
+    the key of one to the address of the other.
+    """
+
+    def __init__(
+        self, data_dir: Path, user_id: str, config: AtomMemConfig, gateways: GatewayPool
+    ) -> None:
+        self.folder = UserFolder(data_dir, user_id)
+        self.config = config
+        self._gateways = gateways
+        self._loaded: SavedStore | None = None
+        self._borrowed: set[Gateway] = set()
+        # Held while waiting for the write lock, so that a long queue cannot starve other writers.
+        self._next_writer = threading.Lock()
+
+    def check(self) -> None:
+        """Refuse stored state that is damaged, newer, or another embedder's."""
+        self._load()
+
+    def accept(self, new: NewMessage, reply: tuple[str, views.Recalled] | None = None) -> str:
+        """Queue the message. Once this returns its id, it survives a crash."""
+        with transaction(self.folder, create=True) as database:
+            check_embedder(database, self.config.embedder_name())
+            message_id = messages.append(database, new)
+            if reply:
+                messages.attach_reply(database, message_id, *reply)
+        return message_id
+
+    def remember_next(self) -> bool:
+        """Work the oldest waiting message into memory, or set it aside. False if none waits.
+
+        After an error it is still waiting, and the next attempt replays the calls of this one.
+        """
+        if not self.folder.database.exists():
+            return False
+        with self._writing():
+            with transaction(self.folder) as database:
+                waiting = messages.in_state(database, "waiting", 1)
+            if not waiting:
+                return False
+            try:
+                self._remember(waiting[0])
+            except Exception as error:
+                if not self._set_aside(waiting[0], error):
+                    raise
+            return True
+
+    def flush_profiles(self) -> None:
+        if not self.folder.database.exists():
+            return
+        with self._writing(), self._changing("flush") as writer:
+            writer.flush_profiles()
+
+    def recall(
+        self,
+        question: str,
+        k: int,
+        *,
+        as_of: date | None = None,
+        speaker: str | None = None,
+        time: datetime | None = None,
+    ) -> views.Recalled:
+        """Nothing of a question is stored. Without a `time` it is dated by the last message."""
+        store = self._load().store
+        if time is None and as_of:
+            time = messages.checked_time(as_of)
+        elif time is None and (last := store.progress.last_turn):
+            time = last.time
+        config = self.config
+        with self.services(config) as services:
+            retriever = Retriever(store, config, services)
+            found = retriever.retrieve(Query(question, time), k, as_of=as_of, user=speaker)
+        day = (as_of or date.max).isoformat()
+        with store.lock:
+            walked = (store.facts[each] for each in found.trace.walk_scores if each in store.facts)
+            texts = {then.id: then.text for fact in walked if (then := fact.as_of(day))}
+        return views.Recalled.of(found, texts, services.fallback_counts())
+
+    def contents(self) -> views.Contents:
+        """Only what is safely stored, so a message shows whole or not at all."""
+        with transaction(self.folder) as database:
+            first = messages.in_state(database, "waiting", 1)
+            return views.Contents(
+                facts=[views.Fact.of(fact) for fact, _ in read_records(database, "F")],
+                events=[views.Event.of(event) for event, _ in read_records(database, "E")],
+                profiles=[views.Profile.of(profile) for profile, _ in read_records(database, "P")],
+                pending=len(read_progress(database).pending),
+                waiting=messages.count_waiting(database),
+                error=first[0].error if first else None,
+                failed=[
+                    views.FailedMessage(id=message.id, text=message.text, error=message.error)
+                    for message in messages.in_state(database, "failed")
+                ],
+                fallbacks=_fallbacks(database),
+            )
+
+    def latest_messages(self, count: int) -> list[Message]:
+        with transaction(self.folder) as database:
+            return messages.latest(database, count)
+
+    def requeue_failed(self) -> None:
+        with transaction(self.folder) as database:
+            messages.requeue_failed(database)
+
+    def forget_fact(self, fact_id: str) -> None:
+        if fact_id not in self._load().store.facts:
+            raise NotFound(f"This memory has no fact '{fact_id}'.")
+        with self._writing():
+            loaded, self._loaded = self._load(), None  # Nobody else may see it half changed.
+            remove_tree(self.folder.work)  # Replies about a waiting message may quote the fact.
+            with transaction(self.folder) as database:
+                messages.erase(database, forget_fact(loaded.store, fact_id, self.config))
+                loaded.save(database, self.config.embedder_name())
+                self._loaded = loaded
+            compact(self.folder)
+
+    def discard_failed(self, message_id: str) -> None:
+        """A message that was set aside has no fact by which to forget it."""
+        with self._writing(), transaction(self.folder) as database:
+            if message_id not in (each.id for each in messages.in_state(database, "failed")):
+                raise NotFound(f"No message '{message_id}' is set aside.")
+            remove_tree(self.folder.work / message_id)
+            messages.erase(database, [message_id])
+        compact(self.folder)
+
+    def forget_user(self) -> None:
+        """Reads nothing, so it also works on a damaged memory and during an outage."""
+        if self.folder.path.exists():
+            with self._next_writer:
+                self.interrupt()
+                with self.folder.writing.held():
+                    self.folder.delete()
+                    self._loaded = None
+
+    def interrupt(self) -> None:
+        """End the operations that are waiting for a model."""
+        for gateway in self._borrowed.copy():
+            gateway.stop(FatalError("The work was interrupted."))
+
+    @contextmanager
+    def services(
+        self, config: AtomMemConfig, work: Path | None = None, *, hasty: bool = False
+    ) -> Iterator[Services]:
+        """Models for one operation. What they return is kept in `work`, or else nowhere."""
+        with self._gateways.borrow(hasty=hasty) as gateway, ExitStack() as stack:
+            self._borrowed.add(gateway)
+            stack.callback(self._borrowed.discard, gateway)
+            stack.callback(gateway.forget_embeddings, self.folder.work)
+            scope = stack.enter_context(gateway.scope(journal=work, embeddings=work))
+            yield Services(config, scope, trajectory_id="live", scratch=self.folder.work)
+
+    def _remember(self, message: Message) -> None:
+        with self._changing(message.id, message) as writer:
+            before = writer.store.revision
+            writer.add([message.as_turn()])
+            unread = [each for each in writer.services.fallbacks if each.kind == "extract"]
+            if unread and writer.store.revision == before:
+                raise ItemError("no facts could be extracted", unread[0].detail)
+
+    def _set_aside(self, message: Message, error: Exception) -> bool:
+        """Record the failure, and say whether the queue now goes on without the message."""
+        reason = describe(error)
+        with transaction(self.folder) as database:
+            messages.set_state(database, message.id, "waiting", reason)
+        if not isinstance(error, ItemError):  # That one has had its retries already.
+            config = self.config
+            # Whoever waits to write may be about to forget this user.
+            at_fault = not self._next_writer.locked() and is_at_fault(
+                error, self.services(config, hasty=True), config
+            )
+            with transaction(self.folder) as database:
+                if messages.strike(database, message.id, at_fault=at_fault) < STRIKES:
+                    return False
+        else:
+            remove_tree(self.folder.work / message.id)  # Or a retry would replay the refusal.
+        with transaction(self.folder) as database:
+            messages.set_state(database, message.id, "failed", reason)
+        return True
+
+    @contextmanager
+    def _changing(self, step: str, message: Message | None = None) -> Iterator[Writer]:
+        """The block's changes are saved in one transaction, which also settles the `message`."""
+        loaded, config, work = self._load(), self.config, self.folder.work / step
+        try:
+            with self.services(config, work) as services:
+                yield Writer(loaded.store, config, services)
+            with transaction(self.folder) as database:
+                loaded.save(database, self.config.embedder_name())
+                counts = Counter(_fallbacks(database)) + Counter(services.fallback_counts())
+                write_meta(database, fallbacks=json.dumps(counts))
+                if message:
+                    messages.set_state(database, message.id, "remembered")
+        except BaseException:
+            self._loaded = None  # It is half written.
+            raise
+        remove_tree(work)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            with self._next_writer:
+                stack.enter_context(self.folder.writing.held())
+            yield
+
+    def _load(self) -> SavedStore:
+        """The store in memory, read again only if another process has changed the file."""
+        with transaction(self.folder) as database:
+            check_embedder(database, self.config.embedder_name())
+            loaded = self._loaded
+            if loaded is None or not loaded.is_current(database):
+                loaded = self._loaded = SavedStore(database)
+            return loaded
+
+
+def _fallbacks(database: Database) -> dict[str, int]:
+    return dict(json.loads(read_meta(database, "fallbacks") or "{}"))

@@ -1,0 +1,1 @@
+"""Live memories over HTTP, with a chat page."""

@@ -1,0 +1,86 @@
+"""Background threads that take the users with waiting messages in turn."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from memory_toolkits.inference_utils.threads import running_ahead
+from memory_toolkits.live.blame import describe
+
+logger = logging.getLogger(__name__)
+
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 30.0
+
+
+@dataclass
+class _Job:
+    due: float
+    running: bool = False
+    woken: bool = False  # While it was running, so it must run again.
+    failures: int = 0
+    error: str | None = None
+
+
+class Backlog:
+    """`step(user_id)` does one message and says whether there was one. It is never given up."""
+
+    def __init__(self, step: Callable[[str], bool], workers: int) -> None:
+        self._step = step
+        self._jobs: dict[str, _Job] = {}
+        self._changed = threading.Condition()
+        self._closed = False
+        for _ in range(workers):
+            threading.Thread(target=self._work, name="memtk-backlog", daemon=True).start()
+
+    def wake(self, user_id: str, *, now: bool = False) -> None:
+        """Note that the user may have work. Only `now` cuts short the pause after a failure."""
+        with self._changed:
+            job = self._jobs.setdefault(user_id, _Job(time.monotonic()))
+            job.woken = True
+            if now:
+                job.due, job.failures, job.error = time.monotonic(), 0, None
+            self._changed.notify()
+
+    def error(self, user_id: str) -> str | None:
+        job = self._jobs.get(user_id)
+        return job.error if job else None
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _work(self) -> None:
+        running_ahead.set(True)  # Someone is waiting for a reply or a search, so those go first.
+        while user_id := self._take():
+            try:
+                self._release(user_id, self._step(user_id), None)
+            except Exception as error:
+                self._release(user_id, True, describe(error))
+
+    def _take(self) -> str | None:
+        with self._changed:
+            while not self._closed:
+                free = [(job.due, user) for user, job in self._jobs.items() if not job.running]
+                due, user_id = min(free, default=(None, ""))
+                if due is None or due > time.monotonic():
+                    self._changed.wait(due and due - time.monotonic())
+                    continue
+                self._jobs[user_id].running, self._jobs[user_id].woken = True, False
+                self._changed.notify()  # Another thread takes over the watch for the next one.
+                return user_id
+        return None
+
+    def _release(self, user_id: str, has_more: bool, error: str | None) -> None:
+        with self._changed:
+            job = self._jobs[user_id]
+            if error and error != job.error and not self._closed:
+                logger.warning("A message of %r is waiting: %s", user_id, error)
+            pause = min(_FIRST_PAUSE * 2 ** min(job.failures, 10), _LONGEST_PAUSE) if error else 0
+            job.running, job.error, job.due = False, error, time.monotonic() + pause
+            job.failures = job.failures + 1 if error else 0
+            if not (has_more or job.woken):
+                del self._jobs[user_id]

@@ -1,0 +1,140 @@
+"""The routes under /v1. Their docstrings are the text of the OpenAPI page."""
+
+from typing import Annotated, Any
+from urllib.parse import unquote_to_bytes
+
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
+from fastapi.security import HTTPBearer
+
+from memory_toolkits.errors import InputError
+from memory_toolkits.live.messages import (
+    LONGEST_TEXT,
+    Message,
+    NewMessage,
+    checked_text,
+    checked_time,
+)
+from memory_toolkits.live.views import Recalled
+from memory_toolkits.server.endpoints import TypedEndpoints
+from memory_toolkits.server.schemas import (
+    Accepted,
+    ChatRequest,
+    MessageRequest,
+    Problem,
+    SearchRequest,
+    Settings,
+    Transcript,
+    UserState,
+)
+from memory_toolkits.server.service import Service
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _user_id(id: Annotated[str, Path(description="Any text, percent-encoded.")]) -> str:
+    try:
+        return unquote_to_bytes(id.encode("latin-1")).decode()
+    except UnicodeError:
+        raise InputError("A user id should be percent-encoded UTF-8.") from None
+
+
+TheService = Annotated[Service, Depends(_service)]
+UserId = Annotated[str, Depends(_user_id)]
+
+_PROBLEM: dict[str, Any] = {"model": Problem, "description": "The cause is in `detail`."}
+router = APIRouter(
+    prefix="/v1/users/{id}",
+    # The guard checks the token. This only gives the OpenAPI page its Authorize button.
+    dependencies=[Depends(HTTPBearer(auto_error=False))],
+    responses={"4XX": _PROBLEM, "5XX": _PROBLEM},
+)
+
+
+@router.post("/messages", status_code=202, tags=["memory"])
+def add_message(user_id: UserId, body: MessageRequest, service: TheService) -> Accepted:
+    """Answers once the message is safely stored. It is remembered in order, in the background."""
+    new = NewMessage.checked(body.text, body.speaker, body.time, body.key)
+    return Accepted(id=service.accept(user_id, new))
+
+
+@router.get("", tags=["memory"])
+def get_user(user_id: UserId, service: TheService) -> UserState:
+    """The status and all that is remembered. A user who has sent nothing is idle and empty."""
+    return service.state(user_id)
+
+
+@router.post("/search", tags=["memory"])
+def search(user_id: UserId, body: SearchRequest, service: TheService) -> Recalled:
+    """The memories that bear on a question. The question is not stored."""
+    as_of = checked_time(body.as_of)
+    return service.users.with_models(user_id).recall(
+        checked_text(body.query, "A query", LONGEST_TEXT),
+        body.k,
+        as_of=as_of.date() if as_of else None,
+        speaker=body.speaker,
+        time=checked_time(body.time),
+    )
+
+
+@router.post("/flush-profiles", tags=["memory"])
+def flush_profiles(user_id: UserId, service: TheService) -> UserState:
+    """Work the pending facts into profiles now. 409 unless the user is idle."""
+    service.flush_profiles(user_id)
+    return service.state(user_id)
+
+
+@router.post("/retry", status_code=202, tags=["memory"])
+def retry(user_id: UserId, service: TheService) -> UserState:
+    """Queue the messages that were set aside again, and end any pause after a failure."""
+    service.retry(user_id)
+    return service.state(user_id)
+
+
+@router.delete("", status_code=204, tags=["forgetting"])
+def forget_user(user_id: UserId, service: TheService) -> None:
+    """Delete all of the user's files, waiting messages and settings."""
+    service.forget_user(user_id)
+
+
+@router.delete("/facts/{fact_id}", status_code=204, tags=["forgetting"])
+def forget_fact(user_id: UserId, fact_id: str, service: TheService) -> None:
+    """Erase a fact, the messages that stated it, later chat replies and the profiles it shaped."""
+    service.forget_fact(user_id, fact_id)
+
+
+@router.delete("/messages/{message_id}", status_code=204, tags=["forgetting"])
+def discard_message(user_id: UserId, message_id: str, service: TheService) -> None:
+    """Erase a message that was set aside."""
+    service.users[user_id].discard_failed(message_id)
+
+
+@router.post("/chat", tags=["chat page"])
+def chat(user_id: UserId, body: ChatRequest, service: TheService) -> Message:
+    """Reply from memory, then queue the message. 409 while another reply is being written."""
+    return service.chat(user_id, NewMessage.checked(body.text, body.speaker, body.time))
+
+
+@router.get("/messages", tags=["chat page"])
+def list_messages(
+    user_id: UserId, service: TheService, last: Annotated[int, Query(ge=1, le=10_000)] = 100
+) -> Transcript:
+    """The latest messages, oldest first, with their replies."""
+    return Transcript(messages=service.users[user_id].latest_messages(last))
+
+
+@router.get("/settings", tags=["chat page"])
+def get_settings(user_id: UserId, service: TheService) -> Settings:
+    """This user's endpoints, without their keys."""
+    return service.settings(user_id)
+
+
+@router.put("/settings", tags=["chat page"])
+def put_settings(user_id: UserId, body: TypedEndpoints, service: TheService) -> Settings:
+    """Choose endpoints for this user alone. They get the keys given here and no others."""
+    if not service.users.may_choose:
+        raise HTTPException(403, "This server was started with --fixed-endpoints.")
+    service.choose_endpoints(user_id, body)
+    return service.settings(user_id)

@@ -1,0 +1,148 @@
+"""What the routes do, apart from HTTP."""
+
+import logging
+from pathlib import Path
+
+from memory_toolkits.errors import FatalError, WorkspaceError
+from memory_toolkits.inference_utils.settings import GatewaySettings
+from memory_toolkits.layers.atommem import AtomMemConfig
+from memory_toolkits.live import messages
+from memory_toolkits.live.database import opened, read_meta, transaction
+from memory_toolkits.live.folder import stored_databases
+from memory_toolkits.live.gateways import GatewayPool
+from memory_toolkits.live.messages import Message, NewMessage
+from memory_toolkits.live.saving import check_embedder
+from memory_toolkits.live.settings import extractor_name
+from memory_toolkits.server.backlog import Backlog
+from memory_toolkits.server.chat import MESSAGES_SHOWN, write_reply
+from memory_toolkits.server.endpoints import TypedEndpoints, lost_keys
+from memory_toolkits.server.schemas import Settings, Status, UserState
+from memory_toolkits.server.users import Busy, Users
+
+logger = logging.getLogger(__name__)
+
+_FACTS_FOR_A_REPLY = 10
+_FEWEST_WORKERS = 8  # A user whose endpoint hangs holds one, even while it sends nothing.
+
+
+class Service:
+    """Takes up the messages that an earlier process left waiting as soon as it is made."""
+
+    def __init__(
+        self,
+        data_dir: Path,
+        config: AtomMemConfig,
+        limits: GatewaySettings,
+        *,
+        may_choose_endpoints: bool = True,
+    ) -> None:
+        self.config = config
+        unfinished = _users_with_waiting_messages(data_dir, config.embedder_name())
+        self._gateways = GatewayPool(limits, data_dir)
+        self.users = Users(data_dir, config, self._gateways, may_choose=may_choose_endpoints)
+        self._backlog = Backlog(self._remember_next, max(limits.max_concurrency, _FEWEST_WORKERS))
+        for user_id in unfinished:
+            self._backlog.wake(user_id)
+
+    def close(self) -> None:
+        self._backlog.close()
+        self.users.interrupt()
+        self._gateways.drain()
+
+    def accept(self, user_id: str, new: NewMessage) -> str:
+        message_id = self.users[user_id].accept(new)
+        self._backlog.wake(user_id)
+        return message_id
+
+    def state(self, user_id: str) -> UserState:
+        user = self.users[user_id]
+        activity = user.activity  # Read first: when a reply ends, its message is already waiting.
+        contents = user.contents()
+        if contents.waiting:
+            contents.error = self._backlog.error(user_id) or contents.error
+            self._backlog.wake(user_id)  # Another process may have left it.
+        status: Status = "idle"
+        if activity == "generating_answer":
+            status = "generating_answer"
+        elif contents.waiting or activity:
+            status = "error" if contents.error else "updating_memory"
+        return UserState(**dict(contents), status=status, batch_size=self.config.profile_batch_size)
+
+    def chat(self, user_id: str, new: NewMessage) -> Message:
+        """The message is stored together with its reply, or not at all."""
+        user = self.users.with_models(user_id)
+        with user.busy("generating_answer"):
+            recalled = user.recall(new.text, _FACTS_FOR_A_REPLY, speaker=new.speaker, time=new.time)
+            earlier = user.latest_messages(MESSAGES_SHOWN)
+            with user.services(user.config) as services:
+                temperature = self.config.temperature
+                reply = write_reply(services.llm, new, earlier, recalled.context, temperature)
+            message_id = user.accept(new, (reply, recalled))
+            with transaction(user.folder) as database:
+                message = messages.find(database, message_id)
+        self._backlog.wake(user_id)
+        if message is None:
+            raise Busy("This user was deleted while the reply was being written.")
+        return message
+
+    def flush_profiles(self, user_id: str) -> None:
+        user = self.users.with_models(user_id)
+        with user.busy("updating_memory"):
+            if user.contents().waiting:
+                raise Busy("Messages are still waiting. Flush when the status is idle.")
+            user.flush_profiles()
+
+    def retry(self, user_id: str) -> None:
+        self.users[user_id].requeue_failed()
+        self._backlog.wake(user_id, now=True)
+
+    def forget_fact(self, user_id: str, fact_id: str) -> None:
+        user = self.users[user_id]
+        with user.turn:  # A reply under way may use the fact, and must be erased with it.
+            user.forget_fact(fact_id)
+
+    def forget_user(self, user_id: str) -> None:
+        user = self.users[user_id]
+        user.interrupt()
+        with user.turn:
+            user.forget_user()
+            self.users.drop_keys(user_id)
+        self._backlog.wake(user_id, now=True)  # So that the next message inherits no pause.
+
+    def settings(self, user_id: str) -> Settings:
+        choices, keys = self.users.choices(user_id)
+        return Settings(
+            llm=choices.get("llm"),
+            extractor=choices.get("extractor"),
+            lost_keys=lost_keys(choices, keys),
+            server_models={
+                "llm": self.config.llm_model or "",
+                "extractor": extractor_name(self.config),
+                "embedder": self.config.embedder_name(),
+            },
+            editable=self.users.may_choose,
+        )
+
+    def choose_endpoints(self, user_id: str, typed: TypedEndpoints) -> None:
+        self.users.choose(user_id, typed)
+        self._backlog.wake(user_id, now=True)
+
+    def _remember_next(self, user_id: str) -> bool:
+        with transaction(self.users[user_id].folder) as database:
+            if not messages.count_waiting(database):
+                return False
+        return self.users.with_models(user_id).remember_next()
+
+
+def _users_with_waiting_messages(data_dir: Path, embedder: str) -> list[str]:
+    """One damaged memory does not keep the others from being served. Another embedder does."""
+    found = []
+    for path in stored_databases(data_dir):
+        try:
+            with opened(path) as database:
+                check_embedder(database, embedder)
+                if messages.count_waiting(database) and (user_id := read_meta(database, "user_id")):
+                    found.append(user_id)
+        except (WorkspaceError, FatalError) as error:
+            logger.warning("%s", error)
+    return found

@@ -1,0 +1,115 @@
+"""The users that the service has in memory, each with the endpoints that it chose."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from pydantic import TypeAdapter
+
+from memory_toolkits.errors import FatalError, MemtkError
+from memory_toolkits.layers.atommem import AtomMemConfig
+from memory_toolkits.live.database import read_meta, transaction, write_meta
+from memory_toolkits.live.gateways import GatewayPool
+from memory_toolkits.live.user import UserMemory
+from memory_toolkits.server.endpoints import (
+    Choices,
+    Keys,
+    TypedEndpoints,
+    choose,
+    lost_keys,
+    with_choices,
+)
+
+_USERS_KEPT_LOADED = 128
+_CHOICES: TypeAdapter[Choices] = TypeAdapter(Choices)
+
+
+class Busy(MemtkError):
+    """The request would race another one for the same user."""
+
+
+class ServedUser(UserMemory):
+    def __init__(
+        self, data_dir: Path, user_id: str, config: AtomMemConfig, gateways: GatewayPool
+    ) -> None:
+        super().__init__(data_dir, user_id, config, gateways)
+        self.turn = threading.Lock()  # One reply, flush or forgetting at a time.
+        self.activity: str | None = None
+
+    @contextmanager
+    def busy(self, activity: str) -> Iterator[None]:
+        if not self.turn.acquire(blocking=False):
+            raise Busy("Another request is at work on this memory. Try again when it is done.")
+        self.activity = activity
+        try:
+            yield
+        finally:
+            self.activity = None
+            self.turn.release()
+
+
+class Users:
+    """There is one object for a user for as long as anything holds it."""
+
+    def __init__(
+        self, data_dir: Path, config: AtomMemConfig, gateways: GatewayPool, *, may_choose: bool
+    ) -> None:
+        self.may_choose = may_choose
+        self._data_dir, self._config, self._gateways = data_dir, config, gateways
+        self._alive: WeakValueDictionary[str, ServedUser] = WeakValueDictionary()
+        self._recent: OrderedDict[str, ServedUser] = OrderedDict()
+        self._keys: dict[str, Keys] = {}  # Never written to disk.
+        self._lock = threading.Lock()
+
+    def __getitem__(self, user_id: str) -> ServedUser:
+        with self._lock:
+            user = self._alive.get(user_id)
+            if user is None:
+                user = ServedUser(self._data_dir, user_id, self._config, self._gateways)
+            self._alive[user_id] = self._recent[user_id] = user
+            self._recent.move_to_end(user_id)
+            if len(self._recent) > _USERS_KEPT_LOADED:
+                self._recent.popitem(last=False)
+            return user
+
+    def with_models(self, user_id: str) -> ServedUser:
+        """The user, set to call the endpoints that it chose and no others."""
+        user = self[user_id]
+        choices, keys = self.choices(user_id)
+        if lost := lost_keys(choices, keys):
+            raise FatalError(
+                f"The key for {choices[lost[0]].base_url} was lost when the server restarted, "
+                "since keys are not stored. Enter it again in the settings."
+            )
+        user.config = with_choices(self._config, choices, keys)
+        return user
+
+    def choices(self, user_id: str) -> tuple[Choices, Keys]:
+        # The keys are read and written inside the transaction, so they always match the URLs.
+        with transaction(self[user_id].folder) as database:
+            stored = read_meta(database, "endpoints") if self.may_choose else None
+            return _CHOICES.validate_json(stored or "{}"), self._keys.get(user_id, {})
+
+    def choose(self, user_id: str, typed: TypedEndpoints) -> None:
+        user = self[user_id]
+        with transaction(user.folder, create=True) as database:
+            earlier = _CHOICES.validate_json(read_meta(database, "endpoints") or "{}")
+            choices, keys = choose(typed, earlier, self._keys.pop(user_id, {}))
+            write_meta(database, endpoints=_CHOICES.dump_json(choices).decode())
+            database.commit()
+            self._keys[user_id] = keys
+        self._gateways.drain()
+
+    def drop_keys(self, user_id: str) -> None:
+        self[user_id].config = self._config
+        if self._keys.pop(user_id, None):
+            self._gateways.drain()
+
+    def interrupt(self) -> None:
+        with self._lock:
+            alive = list(self._alive.values())
+        for user in alive:
+            user.interrupt()

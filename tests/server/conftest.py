@@ -1,0 +1,16 @@
+import pytest
+
+from tests.support.live import live_reply, serving
+
+
+@pytest.fixture
+def folder(server, tmp_path):
+    pytest.importorskip("fastapi_offline", reason="the server extra is not installed")
+    server.reply = live_reply
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def client(folder):
+    with serving(folder) as client:
+        yield client

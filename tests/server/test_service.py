@@ -1,0 +1,173 @@
+import signal
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.atommem_replies import step_of
+from tests.support.harness import MODELS
+from tests.support.live import files_holding, serve_process, serving, wait_for
+from tests.support.mock_server import Reply
+
+FIRST = "I adopted a greyhound called Biscuit."
+SECOND = "The greyhound sleeps under my piano."
+
+
+def hold(server, condition):
+    """Requests that meet `condition` set the first event, and wait for the second."""
+    arrived, release = threading.Event(), threading.Event()
+
+    def intercept(request):
+        if condition(request):
+            arrived.set()
+            release.wait(60)
+
+    server.intercept = intercept
+    return arrived, release
+
+
+def test_the_four_routes(client, folder):
+    assert client.state("ada")["status"] == "idle" and not folder.exists()
+    client.say("ada", FIRST, speaker="Ada", time="2024-05-08T13:56:00Z")
+    client.say("ada", SECOND, speaker="Ada", time="2024-06-01")
+    state = client.until("ada")
+    assert [fact["recorded"] for fact in state["facts"]] == ["2024-05-08", "2024-06-01"]
+    assert (len(state["events"]), state["profiles"], state["pending"]) == (1, [], 2)
+    flushed = client.call("POST", "ada", "/flush-profiles").json()
+    assert flushed["profiles"] and (flushed["pending"], flushed["status"]) == (0, "idle")
+
+    def search(user, **fields):
+        found = client.call("POST", user, "/search", {"query": "My greyhound?", **fields})
+        return [each["id"] for each in found.json()["memories"] if each["kind"] == "fact"]
+
+    assert (sorted(search("ada")), len(search("ada", k=1))) == (["F1", "F2"], 1)
+    assert (search("ada", as_of="2024-05-31"), search("bob")) == (["F1"], [])
+    assert client.call("DELETE", "ada").status == 204
+    assert client.facts("ada") == search("ada") == files_holding(folder, "greyhound") == []
+
+
+def test_twenty_users_at_once_lose_and_mix_nothing(folder, server):
+    users = [f"user-{letter}" for letter in "abcdefghijklmnopqrst"]
+    said = {user: [f"Parcel {n} of {user} has arrived." for n in range(4)] for user in users}
+    with serving(folder, duplicate_threshold=1) as client, ThreadPoolExecutor(20) as pool:
+        list(pool.map(lambda user: [client.say(user, text) for text in said[user]], users))
+        for user in users:
+            assert client.facts(user) == [f"user said: {text}" for text in said[user]]
+    assert all(sum(user in r.prompt for user in users) <= 1 for r in server.requests)
+    assert all(len(files_holding(folder, user)) == 1 for user in users)
+
+
+def test_user_ids_may_hold_anything(client):
+    users = ["a/b", "a%2Fb", "a/messages", "a", "A", "../a", "é ?#"]
+    for number, user in enumerate(users):
+        client.say(user, f"My locker number is {number}.")
+    for number, user in enumerate(users):
+        assert client.facts(user) == [f"user said: My locker number is {number}."]
+    assert client.http.request("GET", f"{client.url}/v1/users/%FF").status == 422
+
+
+def test_accepted_messages_survive_sigkill_and_nothing_is_paid_twice(folder, server):
+    arrived, release = hold(server, lambda request: step_of(request.body) == "summarise")
+    with serve_process(folder, *MODELS) as client:
+        for text in (FIRST, SECOND, "I work nights at the harbour bakery."):
+            client.say("ada", text)
+        assert arrived.wait(60)
+        assert client.state("ada")["status"] == "updating_memory"
+    release.set()
+    with serve_process(folder, *MODELS) as client:
+        wait_for(lambda: "bakery" in server.requests[-1].prompt)  # With no request to wake it.
+        assert len(client.facts("ada")) == 3
+        client.process.send_signal(signal.SIGTERM)
+        assert "Traceback" not in client.process.communicate()[0]
+    repeats = Counter(str(request.body) for request in server.requests)
+    repeated = {step_of(r.body) for r in server.requests if repeats[str(r.body)] > 1}
+    assert repeated == {"summarise"}  # Its first reply never arrived.
+
+
+def test_an_outage_shows_and_is_waited_out(client, server):
+    server.intercept = lambda request: Reply(fault="500")
+    client.say("ada", FIRST)
+    client.say("ada", SECOND)
+    state = client.until("ada", "error")
+    assert state["waiting"] == 2 and "HTTP 500" in state["error"]
+    assert client.call("POST", "ada", "/chat", {"text": "Hello"}).status == 503
+    server.intercept = lambda request: None
+    assert client.facts("ada") == [f"user said: {FIRST}", f"user said: {SECOND}"]
+    assert client.state("ada")["error"] is None
+
+
+def test_a_hopeless_message_is_shown_and_does_not_block_the_queue(client, server):
+    server.intercept = lambda request: Reply(fault="500") if "Biscuit" in request.prompt else None
+    client.say("ada", FIRST)
+    client.say("ada", SECOND)
+    state = client.until("ada")
+    assert ([each["id"] for each in state["failed"]], len(state["facts"])) == (["M1"], 1)
+    server.intercept = lambda request: None
+    assert client.call("POST", "ada", "/retry").status == 202
+    assert len(client.facts("ada")) == 2
+
+
+def test_a_user_deleted_in_mid_message_does_not_come_back(client, server, folder):
+    arrived, release = hold(server, lambda request: step_of(request.body) == "annotate")
+    client.say("ada", FIRST)
+    client.say("ada", SECOND)
+    assert arrived.wait(60)
+    threading.Timer(0.5, release.set).start()
+    assert client.call("DELETE", "ada").status == 204
+    client.say("ada", "I collect stamps.")
+    assert client.facts("ada") == ["user said: I collect stamps."]
+    assert not files_holding(folder, "greyhound")
+
+
+def test_the_reply_comes_before_the_update_and_a_flush_may_not_race_it(client, server):
+    client.say("ada", FIRST)
+    client.until("ada")
+    _, release = hold(server, lambda request: step_of(request.body) == "extract")
+    message = client.call("POST", "ada", "/chat", {"text": SECOND}).json()
+    assert message["reply"] == f"You said: {SECOND}"
+    assert [fact["id"] for fact in message["recalled"]["facts"]] == ["F1"]
+    assert any(FIRST in r.prompt for r in server.chats if step_of(r.body) is None)
+    assert client.state("ada")["status"] == "updating_memory"
+    assert client.call("POST", "ada", "/flush-profiles").status == 409
+    release.set()
+    assert len(client.facts("ada")) == 2
+
+
+def test_one_reply_at_a_time(client, server):
+    arrived, release = hold(server, lambda request: True)
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(client.call, "POST", "ada", "/chat", {"text": FIRST})
+        assert arrived.wait(60)
+        assert client.state("ada")["status"] == "generating_answer"
+        assert client.call("POST", "ada", "/chat", {"text": SECOND}).status == 409
+        release.set()
+    assert first.result().status == 200
+
+
+def test_forgetting_a_fact_erases_the_replies_that_could_repeat_it(client, folder):
+    for text in ("I collect stamps.", FIRST, "Any ideas for a walk?"):
+        client.call("POST", "ada", "/chat", {"text": text})
+        client.until("ada")
+    assert client.call("DELETE", "ada", "/facts/F2").status == 204
+    assert client.call("DELETE", "ada", "/facts/F2").status == 404
+    messages = client.call("GET", "ada", "/messages").json()["messages"]
+    assert [(bool(each["text"]), bool(each["reply"])) for each in messages] == [
+        (True, True),
+        (False, False),
+        (True, False),
+    ]
+    assert not files_holding(folder, "Biscuit")
+
+
+def test_one_damaged_user_does_not_stop_the_others(folder, caplog):
+    with serving(folder) as client:
+        client.say("ada", FIRST)
+        client.until("ada")
+    next(folder.glob("users/*/memory.sqlite")).write_bytes(b"not a database" * 100)
+    with serving(folder) as client:
+        assert "is damaged" in caplog.text
+        response = client.call("GET", "ada")
+        assert response.status == 500 and "is damaged" in response.json()["detail"]
+        client.say("bob", SECOND)
+        assert len(client.facts("bob")) == 1
+        assert client.call("DELETE", "ada").status == 204
+        assert client.facts("ada") == []

@@ -1,0 +1,1 @@
+"""One module for each row of targets in docs/performance.md."""

@@ -3,12 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
+from statistics import mode
 from typing import Any
 
 from memory_toolkits.report.formatting import setting
 from memory_toolkits.results import QuestionResult, RunResult, TrajectoryResult
 
 QuestionKey = tuple[str, str]  # Trajectory id, question id.
+
+_MOST_SETTINGS_IN_FULL = 2
 
 
 def results_of(run: RunResult) -> Iterator[tuple[str, QuestionResult]]:
@@ -70,18 +73,36 @@ def unique_labels(runs: Sequence[RunResult]) -> list[str]:
     ]
 
 
-def _distinguishing_marks(runs: Sequence[RunResult]) -> list[tuple[str, ...]]:
-    traits = [_traits(run) for run in runs] if len(runs) > 1 else [{}]
-    names = ["dataset", *(name for run in runs for name in run.settings), *chain(*traits)]
-    marks: list[tuple[str, ...]] = [() for _ in runs]
-    for name in dict.fromkeys(names):
-        longer = [
-            old if trait.get(name) is None else (*old, f"{name}={setting(trait[name])}")
-            for old, trait in zip(marks, traits, strict=True)
+def _distinguishing_marks(runs: Sequence[RunResult]) -> list[list[str]]:
+    if len(runs) == 1:
+        return [[]]
+    traits = [_traits(run) for run in runs]
+    names = dict.fromkeys(["dataset", *chain(*(run.settings for run in runs)), *chain(*traits)])
+    columns = _telling_columns({n: [setting(trait.get(n)) for trait in traits] for n in names})
+    # In an ablation of many settings, a row names only where it departs from the others.
+    unnamed = {
+        name: mode(values) if len(columns) > _MOST_SETTINGS_IN_FULL else setting(None)
+        for name, values in columns.items()
+    }
+    return [
+        [
+            f"{name}={values[row]}"
+            for name, values in columns.items()
+            if values[row] != unnamed[name]
         ]
-        if len(set(longer)) > len(set(marks)):
-            marks = longer
-    return marks
+        for row in range(len(runs))
+    ]
+
+
+def _telling_columns(columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Those that tell more rows apart than the ones before them."""
+    telling: dict[str, list[str]] = {}
+    kinds = 1
+    for name, values in columns.items():
+        finer = len(set(zip(*telling.values(), values, strict=True)))
+        if finer > kinds:
+            telling[name], kinds = values, finer
+    return telling
 
 
 def _traits(run: RunResult) -> dict[str, Any]:

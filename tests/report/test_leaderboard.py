@@ -126,6 +126,14 @@ def test_labels_name_only_the_settings_that_tell_runs_apart():
     assert [row.label for row in twins] == ["RAG run=a", "RAG run=b"]
 
 
+def test_labels_in_an_ablation_name_only_what_each_row_changes():
+    full = dict.fromkeys("xyz", 1)
+    variants = {"full": full} | {name: full | {name: 0} for name in full}
+    runs = [make_run(name, [[1]], label="RAG", settings=each) for name, each in variants.items()]
+    labels = [row.label for row in Leaderboard(runs).rows]
+    assert labels == ["RAG", "RAG x=0", "RAG y=0", "RAG z=0"]
+
+
 def test_parts_of_a_run_merge_by_trajectory():
     whole = make_run("A", [[1, 0], [1, 1], [0, 0]])
     first, second = make_run("A", [[1, 0], [1, None]]), whole.model_copy(deep=True)

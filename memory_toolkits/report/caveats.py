@@ -27,7 +27,7 @@ _OTHER_FIGURES = {
     "Context tokens": "The mean size of the memories shown to the answerer for one question.",
     "Turns cited": "The mean number of distinct turns behind a question's ranked memories.",
     "Cost": "Construction, search and answers, as first paid for. Judging is left out.",
-    "Time": "Wall time of a stage, summed over histories, which may have run side by side.",
+    "Time": "Wall time of a stage. Time in which histories ran side by side counts once.",
 }
 
 

@@ -149,7 +149,7 @@ def usage(group: Group) -> Table:
 
 def time(group: Group) -> Table:
     columns = _by_stage(group, lambda spent: Cell(fmt.duration(spent.seconds), spent.seconds))
-    return Table("Time by stage, summed over histories", columns)
+    return Table("Time by stage", columns)
 
 
 def dollars(group: Group) -> Table:

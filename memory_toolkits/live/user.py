@@ -31,6 +31,10 @@ class NotFound(InputError):
     """There is no such fact or message."""
 
 
+class Interrupted(FatalError):
+    """The user is being forgotten, or the server is stopping."""
+
+
 class UserMemory:
     """Thread-safe, and safe beside other processes.
 
@@ -46,12 +50,9 @@ class UserMemory:
         self._gateways = gateways
         self._loaded: SavedStore | None = None
         self._borrowed: set[Gateway] = set()
+        self._being_forgotten = False
         # Held while waiting for the write lock, so that a long queue cannot starve other writers.
         self._next_writer = threading.Lock()
-
-    def check(self) -> None:
-        """Refuse stored state that is damaged, newer, or another embedder's."""
-        self._load()
 
     def accept(self, new: NewMessage, reply: tuple[str, views.Recalled] | None = None) -> str:
         """Queue the message. Once this returns its id, it survives a crash."""
@@ -77,7 +78,7 @@ class UserMemory:
             try:
                 self._remember(waiting[0])
             except Exception as error:
-                if not self._set_aside(waiting[0], error):
+                if isinstance(error, Interrupted) or not self._set_aside(waiting[0], error):
                     raise
             return True
 
@@ -161,17 +162,22 @@ class UserMemory:
 
     def forget_user(self) -> None:
         """Reads nothing, so it also works on a damaged memory and during an outage."""
-        if self.folder.path.exists():
-            with self._next_writer:
+        if not self.folder.path.exists():
+            return
+        with self._next_writer:
+            self._being_forgotten = True
+            try:
                 self.interrupt()
                 with self.folder.writing.held():
                     self.folder.delete()
                     self._loaded = None
+            finally:
+                self._being_forgotten = False
 
     def interrupt(self) -> None:
         """End the operations that are waiting for a model."""
         for gateway in self._borrowed.copy():
-            gateway.stop(FatalError("The work was interrupted."))
+            gateway.stop(Interrupted("The work was interrupted."))
 
     @contextmanager
     def services(
@@ -181,6 +187,8 @@ class UserMemory:
         with self._gateways.borrow(hasty=hasty) as gateway, ExitStack() as stack:
             self._borrowed.add(gateway)
             stack.callback(self._borrowed.discard, gateway)
+            if self._being_forgotten:
+                self.interrupt()
             stack.callback(gateway.forget_embeddings, self.folder.work)
             scope = stack.enter_context(gateway.scope(journal=work, embeddings=work))
             yield Services(config, scope, trajectory_id="live", scratch=self.folder.work)
@@ -198,17 +206,14 @@ class UserMemory:
         reason = describe(error)
         with transaction(self.folder) as database:
             messages.set_state(database, message.id, "waiting", reason)
-        if not isinstance(error, ItemError):  # That one has had its retries already.
+        if isinstance(error, ItemError):  # It has had its retries, and they are not to be replayed.
+            remove_tree(self.folder.work / message.id)
+        else:
             config = self.config
-            # Whoever waits to write may be about to forget this user.
-            at_fault = not self._next_writer.locked() and is_at_fault(
-                error, self.services(config, hasty=True), config
-            )
+            at_fault = is_at_fault(error, self.services(config, hasty=True), config)
             with transaction(self.folder) as database:
                 if messages.strike(database, message.id, at_fault=at_fault) < STRIKES:
                     return False
-        else:
-            remove_tree(self.folder.work / message.id)  # Or a retry would replay the refusal.
         with transaction(self.folder) as database:
             messages.set_state(database, message.id, "failed", reason)
         return True

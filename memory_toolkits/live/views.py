@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 from memory_toolkits.layers.atommem import records
 from memory_toolkits.layers.atommem.recollection import Recollection, Trace
 
-_NODES_SHOWN = 20
+_NODES_SHOWN = 16
 
 
 class EarlierText(BaseModel):

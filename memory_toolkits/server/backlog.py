@@ -12,7 +12,7 @@ from memory_toolkits.live.blame import describe
 logger = logging.getLogger(__name__)
 
 _FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 30.0
+_LONGEST_PAUSE = 15.0
 
 
 @dataclass

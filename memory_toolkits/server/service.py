@@ -13,6 +13,7 @@ from memory_toolkits.live.gateways import GatewayPool
 from memory_toolkits.live.messages import Message, NewMessage
 from memory_toolkits.live.saving import check_embedder
 from memory_toolkits.live.settings import extractor_name
+from memory_toolkits.live.user import Interrupted
 from memory_toolkits.server.backlog import Backlog
 from memory_toolkits.server.chat import MESSAGES_SHOWN, write_reply
 from memory_toolkits.server.endpoints import TypedEndpoints, lost_keys
@@ -131,7 +132,10 @@ class Service:
         with transaction(self.users[user_id].folder) as database:
             if not messages.count_waiting(database):
                 return False
-        return self.users.with_models(user_id).remember_next()
+        try:
+            return self.users.with_models(user_id).remember_next()
+        except Interrupted:
+            return True
 
 
 def _users_with_waiting_messages(data_dir: Path, embedder: str) -> list[str]:

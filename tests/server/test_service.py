@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from tests.support.atommem_replies import step_of
 from tests.support.harness import MODELS
 from tests.support.live import files_holding, serve_process, serving, wait_for
-from tests.support.mock_server import Reply
+from tests.support.mock_server import Reply, error_reply
 
 FIRST = "I adopted a greyhound called Biscuit."
 SECOND = "The greyhound sleeps under my piano."
@@ -116,6 +116,18 @@ def test_a_user_deleted_in_mid_message_does_not_come_back(client, server, folder
     client.say("ada", "I collect stamps.")
     assert client.facts("ada") == ["user said: I collect stamps."]
     assert not files_holding(folder, "greyhound")
+
+
+def test_deleting_a_user_does_not_wait_out_an_outage(folder, server, caplog):
+    server.intercept = lambda request: error_reply(503, "Later", **{"retry-after": "500"})
+    with serving(folder, retry_seconds=1000) as client:
+        client.say("ada", FIRST)
+        wait_for(lambda: server.requests)
+        assert client.call("DELETE", "ada").status == 204
+        server.intercept = lambda request: None
+        client.say("ada", SECOND)
+        assert client.facts("ada") == [f"user said: {SECOND}"]
+    assert "is waiting" not in caplog.text
 
 
 def test_the_reply_comes_before_the_update_and_a_flush_may_not_race_it(client, server):

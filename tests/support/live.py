@@ -71,7 +71,7 @@ class Client:
 
 
 @contextmanager
-def serving(folder, *, access=None, may_choose_endpoints=True, **settings):
+def serving(folder, *, access=None, may_choose_endpoints=True, retry_seconds=0.2, **settings):
     """Always on loopback, whatever address `access` is told."""
     import uvicorn
 
@@ -81,7 +81,8 @@ def serving(folder, *, access=None, may_choose_endpoints=True, **settings):
     from memory_toolkits.server.guard import Access
     from memory_toolkits.server.service import Service
 
-    config, limits = live_config(SETTINGS | settings, "test"), GatewaySettings(retry_seconds=0.2)
+    config = live_config(SETTINGS | settings, "test")
+    limits = GatewaySettings(retry_seconds=retry_seconds)
     service = Service(folder, config, limits, may_choose_endpoints=may_choose_endpoints)
     app = make_app(service, access or Access())
     http = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))

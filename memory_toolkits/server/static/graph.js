@@ -3,7 +3,7 @@
 import { html, svg } from "./dom.js";
 
 const WIDTH = 420;
-const HEIGHT = 270;
+const HEIGHT = 310;
 const BENDS = { keyword: 0, event: 0.14, turn: -0.14 }; // So that parallel edges all show.
 const LEGEND = { keyword: "shared keyword", event: "same event", turn: "said nearby" };
 
@@ -15,9 +15,9 @@ function place(nodes) {
     nodes.map((node, rank) => {
       const angle = (2 * Math.PI * (rank - centred)) / (nodes.length - centred || 1) - 2.7;
       const reach = rank < centred ? 0 : 1;
-      const x = WIDTH / 2 + reach * (WIDTH / 2 - 45) * Math.cos(angle);
+      const x = WIDTH / 2 + reach * (WIDTH / 2 - 28) * Math.cos(angle);
       const y = HEIGHT / 2 + reach * (HEIGHT / 2 - 26) * Math.sin(angle);
-      return [node.id, { ...node, x, y, radius: 12 + 10 * Math.sqrt(node.score / most) }];
+      return [node.id, { ...node, x, y, radius: 16 + 8 * Math.sqrt(node.score / most) }];
     }),
   );
 }
@@ -28,6 +28,7 @@ function drawEdge(edge, from, to) {
   const y = (from.y + to.y) / 2 - bend * (to.x - from.x);
   return svg("path", {
     class: `edge ${edge.channel}`,
+    "data-ends": `${from.id} ${to.id}`,
     d: `M${from.x} ${from.y} Q${x} ${y} ${to.x} ${to.y}`,
     "stroke-width": 0.8 + 1.8 * Math.min(edge.weight, 1),
   });
@@ -35,7 +36,12 @@ function drawEdge(edge, from, to) {
 
 function drawNode(node, caption) {
   const label = `${node.id}, ${Math.round(node.score * 100)}% of the walk: ${node.text}`;
-  const show = () => (caption.textContent = label);
+  const show = ({ currentTarget }) => {
+    caption.textContent = label;
+    for (const edge of currentTarget.parentNode.querySelectorAll(".edge")) {
+      edge.classList.toggle("faint", !edge.dataset.ends.split(" ").includes(node.id));
+    }
+  };
   const attributes = { class: node.start ? "node start" : "node", tabindex: 0, "aria-label": label };
   return svg(
     "g",
@@ -61,7 +67,7 @@ export function drawGraph({ nodes, edges }) {
     html(
       "ul",
       { class: "legend" },
-      key("dot start", "recalled"),
+      key("dot start", "starting fact"),
       key("dot", "reached by the walk"),
       Object.entries(LEGEND).map(([channel, text]) => key(channel, text)),
     ),

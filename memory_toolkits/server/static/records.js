@@ -92,7 +92,7 @@ export function drawRecords(state, actions) {
   drawPanel("facts", state.facts, (fact) => drawFact(fact, actions));
   drawPanel("events", events, drawEvent);
   drawPanel("profiles", state.profiles, drawProfile);
-  byId("pending").textContent = `${state.pending} of ${state.batch_size} facts pending for profiles`;
+  byId("pending").textContent = `Pending facts: ${state.pending} of ${state.batch_size}`;
   Object.assign(byId("batch-progress"), { max: state.batch_size, value: state.pending });
 }
 

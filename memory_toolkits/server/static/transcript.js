@@ -13,7 +13,7 @@ function drawSources({ memories, facts, profiles, graph }) {
     html("li", {}, html("span", { class: `id ${memory.kind}` }, memory.id), memory.content);
   return html(
     "details",
-    { class: "sources" },
+    { class: "sources", toggle: ({ target }) => target.scrollIntoView({ block: "nearest" }) },
     html("summary", {}, `Used ${amounts.join(" and ")}`),
     html("div", {}, html("ol", {}, memories.map(line)), graph.nodes.length && drawGraph(graph)),
   );

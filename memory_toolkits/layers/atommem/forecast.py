@@ -15,16 +15,14 @@ _SUMMARIES_PER_FACT = 1.2
 _LASTING_SHARE = 0.3  # Of the facts.
 _PEOPLE_PER_BATCH = 2
 _MERGES_PER_LASTING_FACT = 0.5
+_PROFILES_PER_QUESTION = 2
 _ENTRY_TOKENS = FACT_TOKENS + 18  # A summary or a profile with its keywords.
 _DATE_TOKENS = 10
 
 
 def forecast(config: AtomMemConfig, workload: Workload) -> Forecast:
     facts = expected_facts(workload)
-    shown = min(
-        workload.top_k, facts, config.starting_facts if config.variant == "no_graph" else facts
-    )
-    shown += config.recalled_profiles // 2 if config.has_profiles else 0
+    shown = min(workload.top_k, facts) + (_PROFILES_PER_QUESTION if config.has_profiles else 0)
     construction = extraction_forecast(config, workload)
     search = [_embedding(config, workload.question_tokens)]
     if config.is_flat:

@@ -1,7 +1,6 @@
 """`memtk serve`: AtomMem over HTTP, with a chat page."""
 
 import argparse
-import importlib.util
 import logging
 import os
 import socket
@@ -14,7 +13,7 @@ from memory_toolkits.cli.options import (
     gateway_settings,
     parse_settings,
 )
-from memory_toolkits.errors import InputError, import_extra, missing_extra
+from memory_toolkits.errors import InputError, import_extra
 from memory_toolkits.inference_utils.secrets import remember_secret
 from memory_toolkits.inference_utils.settings import GatewaySettings
 
@@ -119,8 +118,6 @@ def _require_models(config: "AtomMemConfig", limits: GatewaySettings) -> None:
             (config.embedder_name(), embedder_connection(config)),
         ):
             gateway.require(model.removeprefix("openai:"), connection)
-            if model.startswith("local:") and not importlib.util.find_spec("transformers"):
-                raise missing_extra("transformers", "local")
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,6 +1,7 @@
 """Chooses the command, and turns errors into messages and exit statuses."""
 
 import argparse
+import gc
 import importlib
 import logging
 import os
@@ -10,6 +11,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
+from memory_toolkits.cli.process import tune_memory
 from memory_toolkits.errors import FatalError, MemtkError, disk_error
 from memory_toolkits.inference_utils.environment import load_env_file
 from memory_toolkits.inference_utils.secrets import redact
@@ -104,10 +106,12 @@ def console(*command: str) -> NoReturn:
     """The entry point of `memtk` and of the three scripts, which pass their command."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop is a Ctrl-C.
     logging.getLogger("memory_toolkits").propagate = False  # Libraries configure the root logger.
+    tune_memory()
     status = main([*command, *sys.argv[1:]])
     if status in (1, INTERRUPTED):
         # Abandoned threads may be inside torch or a library, and would abort a normal exit.
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
+    gc.freeze()  # Spares the interpreter a last scan of everything on its way out.
     sys.exit(status)

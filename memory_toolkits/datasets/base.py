@@ -16,6 +16,7 @@ from memory_toolkits.user_files.encoding import opened
 
 UNCATEGORISED = "uncategorised"
 NOT_MENTIONED = "Not mentioned in the conversation."
+_KEPT_BYTES = 8 * 2**20  # A file this small is parsed once, and not again for every layer.
 
 # Fields that tell the formats apart.
 _SIGNS = {
@@ -53,6 +54,8 @@ class Dataset(ABC):
         )
         if not len(self):
             raise InputError(f"{self.path} holds no records.")
+        self._is_small = isinstance(self._records, RecordFile) and self._records.size <= _KEPT_BYTES
+        self._kept: dict[int, Trajectory] = {}
         self.outlines = tuple(self._outline(index) for index in range(len(self)))
         self._refuse_repeats("trajectory", ((outline.id,) for outline in self.outlines))
         self._refuse_repeats("question", (outline.question_ids for outline in self.outlines))
@@ -69,7 +72,13 @@ class Dataset(ABC):
         return len(self._records)
 
     def load(self, index: int) -> Trajectory:
-        """Safe to call from several threads. The trajectory is not kept."""
+        """Safe to call from several threads. Only a small file's trajectories are kept."""
+        trajectory = self._kept.get(index) or self._parsed(index)
+        if self._is_small:
+            self._kept[index] = trajectory
+        return trajectory
+
+    def _parsed(self, index: int) -> Trajectory:
         record = self._records[index]
         try:
             return _checked(self.parse(record, index))

@@ -50,6 +50,13 @@ for range in "${range_list[@]}"; do
 done
 
 mkdir -p -- "$log_dir"
+# Until every range has succeeded, --rerun resumes one rerun and does not pay for a range again.
+rerun_id=$log_dir/${pid_prefix}_rerun.id
+if [[ " $* " == *" --rerun "* ]]; then
+  [[ -s $rerun_id ]] || echo "$(date +%s)-$$" >"$rerun_id"
+  MEMTK_RERUN_ID=$(<"$rerun_id")
+  export MEMTK_RERUN_ID
+fi
 pids=()
 logs=()
 trap 'kill "${pids[@]}" 2>/dev/null; wait; exit 130' INT TERM
@@ -86,4 +93,5 @@ for index in "${!pids[@]}"; do
     tail -n 5 -- "${logs[index]}" >&2
   fi
 done
+((status)) || rm -f -- "$rerun_id"
 exit $status

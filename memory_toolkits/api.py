@@ -1,5 +1,6 @@
 """The stages and the report as functions. The commands are thin wrappers around these."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -23,6 +24,8 @@ from memory_toolkits.stages.toolkit import construct as construction
 from memory_toolkits.stages.toolkit import evaluate as evaluation
 from memory_toolkits.stages.toolkit import search as searching
 from memory_toolkits.stages.workspace import Workspace, locked
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -174,6 +177,19 @@ def _with_leaderboard(outcome: Outcome, experiment: Experiment) -> Result:
 
 
 def _result(outcome: Outcome, board: Leaderboard | None = None) -> Result:
+    outcome.conclude()
+    for kind, count in outcome.fallbacks.items():
+        logger.warning(
+            "Construction fell back %d times with %s, as in %s",
+            count,
+            kind,
+            outcome.fallback_examples[kind].rstrip(": "),
+        )
+    if outcome.rerun and outcome.failed_questions:
+        logger.warning(
+            "The rerun has failed questions, so it has not replaced the old row. Repeat the "
+            "command to retry them, or repeat it without --rerun to accept the new result."
+        )
     return Result(
         files=outcome.files,
         run_ids=outcome.run_ids,

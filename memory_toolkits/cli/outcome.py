@@ -37,9 +37,6 @@ def run_and_report(stage: Callable[[Progress], Result]) -> int:
         raise
     if result.leaderboard:
         result.leaderboard.print()
-    elif result.fallbacks:
-        counts = ", ".join(f"{kind} {count:,}" for kind, count in result.fallbacks.items())
-        _say(f"The memory is degraded by fallbacks: {counts}.")
     _say(f"This invocation spent {spending(progress)}.")
     _say(f"Wrote {', '.join(map(str, result.files))}.")
     _explain_failures(result)
@@ -57,6 +54,12 @@ def _explain_failures(result: Result) -> None:
             _say(f"  {count:,} x {error}")
     if not result.ok:
         _say("Once the cause is mended, the same command retries these and nothing else.")
+    elif result.leaderboard and any(
+        row.status == "incomplete"
+        for row in result.leaderboard.rows
+        if row.run_id in result.run_ids
+    ):
+        _say("This range is done. Its row stays incomplete until the other ranges begun here are.")
 
 
 def dry_run(experiment: Experiment, forecast: Callable[[Gateway], Sequence[Estimate]]) -> int:

@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from memory_toolkits.errors import ItemError, TransientError
+from memory_toolkits.errors import InputError, ItemError, TransientError
 from memory_toolkits.inference_utils.backend import EMBEDDINGS, Json, Vectors
 from memory_toolkits.inference_utils.embedding_cache import Embedding, EmbeddingCache, text_key
 from memory_toolkits.inference_utils.endpoints import Connection
@@ -57,6 +57,7 @@ class Embedder:
         self.scope = scope
         self.name = name.removeprefix("openai:")
         self._connection = connection or Connection()
+        self._sizes: set[int] = set()
 
     def embed(
         self, texts: Sequence[str], *, operation: str = "embed", normalize: bool = True
@@ -70,6 +71,12 @@ class Embedder:
         keys = [text_key(text) for text in texts]
         with self.scope.latching():
             found = self._fetch(dict(zip(keys, texts, strict=True)), operation)
+        self._sizes |= {len(each.vector) for each in found.values()}
+        if len(self._sizes) > 1:
+            raise InputError(
+                f"'{self.name}' has given vectors of different sizes, {sorted(self._sizes)}, so "
+                "the name stands for more than one model. Use a new --output-dir for the new one."
+            )
         new = [found[key] for key in self.scope.first_uses(self.name, found)]
         usage = self._usage(new, operation)
         if new:
@@ -97,6 +104,8 @@ class Embedder:
         while len(found) < len(texts):
             cached, mine, others = cache.claim([key for key in texts if key not in found])
             found |= cached
+            if cached and (origins := cache.origins()):
+                self.scope.addresses.setdefault(self.name, set()).update(origins)
             try:
                 for computed in parallel_map(
                     lambda batch: compute(batch, cache, operation),
@@ -192,4 +201,5 @@ class Embedder:
             }
             paid.report(self._usage(list(computed.values()), operation))
             cache.store(computed, durable=True)
+        cache.add_origin(self.scope.gateway.addresses(self.name, self._connection))
         return computed

@@ -13,6 +13,7 @@ import numpy as np
 
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.inference_utils.journal import append_all, create_file, new_writer_name
+from memory_toolkits.storage import write_atomically
 
 # NAME.index has a row per text: its key, where its record lies in NAME.data, the record's size,
 # and whether the row ends its batch. A batch counts only once whole, since it was billed whole.
@@ -58,6 +59,7 @@ class EmbeddingCache:
         self._files: list[Path] = []
         self._indexed_up_to: dict[str, int] = {}
         self._writing: tuple[Path, int, int] | None = None
+        self._origins: set[str] | None = None
         self._claims: dict[bytes, threading.Event] = {}
         self._lock = threading.RLock()
 
@@ -93,6 +95,20 @@ class EmbeddingCache:
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+
+    def add_origin(self, addresses: Sequence[str]) -> None:
+        if self._folder and not set(addresses) <= self.origins():
+            write_atomically(self._folder / f"{new_writer_name()}.origin", "\n".join(addresses))
+            self._origins = None
+
+    def origins(self) -> set[str]:
+        """The addresses of the endpoints that have made vectors here."""
+        origins = self._origins
+        if origins is None:
+            paths = self._folder.glob("*.origin") if self._folder else ()
+            origins = {line for path in paths for line in path.read_text(errors="replace").split()}
+            self._origins = origins
+        return origins
 
     def close(self) -> None:
         with self._lock:

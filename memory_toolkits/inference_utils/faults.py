@@ -18,9 +18,11 @@ class Fault(Enum):
     CONTEXT_OVERFLOW = auto()
     CONTENT_FILTER = auto()
     REJECTED = auto()  # A 4xx of no known kind.
+    REJECTS_ALL = auto()  # The same, whatever the text.
 
 
 REMEDIES = {
+    Fault.REJECTS_ALL: "rejects this kind of request, whatever its text",
     Fault.BAD_KEY: "refused the API key. Check the key and the base URL",
     Fault.NO_QUOTA: "has no quota left for this key. Add credit or use another key",
     Fault.UNKNOWN_MODEL: "does not serve this model. Check its name, and that the URL ends in /v1",
@@ -41,7 +43,9 @@ _FILTER = re.compile(
     r"content_filter|content.(management.)?policy|moderation|flagged|invalid_prompt"
     r"|data_inspection_failed|content exists risk"
 )
-_BAD_KEY = re.compile(r"invalid_api_key|api.key.not.valid|incorrect api key")
+_BAD_KEY = re.compile(
+    r"invalid_api_key|api_key_invalid|key (has )?expired|api.key.not.valid|incorrect api key"
+)
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|invalid model|unknown model|not a valid model"
     r"|model\b.{0,120}(not found|(does )?not exist)"

@@ -146,10 +146,15 @@ class Gateway:
             return self._embedders[model, device]
 
     def token_counter(self, model: str | None) -> TokenCounter:
-        if tokenizer := self.settings.tokenizer:
-            model = f"local:{tokenizer}" if "/" in tokenizer else tokenizer
         with self._lock:
             return self._counters.setdefault(model, TokenCounter(model))
+
+    def usage_counter(self, model: str) -> TokenCounter:
+        """For a server that reports no usage."""
+        chosen = self.settings.tokenizer or model
+        return self.token_counter(
+            f"local:{chosen}" if chosen != model and "/" in chosen else chosen
+        )
 
     def context_window(self, model: str) -> int | None:
         """From the price table, or from an in-process model's own files."""

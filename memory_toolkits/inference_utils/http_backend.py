@@ -103,7 +103,7 @@ class HttpBackend:
                 break
             line = self._choose_line(turn)
             try:
-                reply = self._attempt(line, route, body, request_number, attempts.timeouts)
+                reply = self._attempt(line, route, body, attempts.timeouts)
             except _Retry as retry:
                 self._failing.add(request_number)
                 self._limiter.pause(self._next_delay(line, retry, attempts), self._stopping)
@@ -127,9 +127,7 @@ class HttpBackend:
         ready = [line for line in usable if line.resting_until <= time.monotonic()] or usable
         return ready[turn % len(ready)]
 
-    def _attempt(
-        self, line: _Line, route: str, request: Json, request_number: int, timeouts: int
-    ) -> Json | None:
+    def _attempt(self, line: _Line, route: str, request: Json, timeouts: int) -> Json | None:
         """The reply, or None where another line or wording can be tried at once."""
         body = line.dialect.adapt(route, request)
         # A slow server is not a stalled one: each timeout earns the next attempt more time.
@@ -155,13 +153,31 @@ class HttpBackend:
         refusal = read_refusal(response.status, response.body)
         if refusal.fault in (Fault.RATE_LIMIT, Fault.TRANSIENT):
             raise _Retry(refusal.detail, refusal.fault, response.retry_after)
-        if refusal.fault in REMEDIES:
-            self._set_aside(line, refusal)
-        elif not (
-            refusal.fault is Fault.REJECTED and line.dialect.learn_from_refusal(body, refusal.text)
-        ):
-            raise self._rejection(line, refusal, request_number)
+        if refusal.fault is Fault.REJECTED:
+            if line.dialect.learn_from_refusal(body, refusal.text):
+                return None
+            refusal = self._whose_fault(line, route, body, refusal)
+        if refusal.fault not in REMEDIES:
+            raise ItemError(refusal.fault.name.lower(), refusal.detail)
+        self._set_aside(line, refusal)
         return None
+
+    def _whose_fault(self, line: _Line, route: str, body: Json, refusal: Refusal) -> Refusal:
+        """An item's fault is recorded for good, so first see that the server takes other text."""
+        probe = {name: 16 if name.startswith("max_") else value for name, value in body.items()}
+        if "messages" in body:
+            probe["messages"] = [{"role": "user", "content": "Reply with empty JSON."}]
+        else:
+            probe["input"] = "Reply with empty JSON."
+        try:
+            reply = line.transport.exchange(route, to_json(probe), self._settings.request_timeout)
+        except NetworkError as error:
+            raise _Retry(redact(str(error)), error) from None
+        if reply.status == 200:
+            return refusal
+        if read_refusal(reply.status, reply.body).fault in (Fault.RATE_LIMIT, Fault.TRANSIENT):
+            raise _Retry(refusal.detail, Fault.TRANSIENT, reply.retry_after)
+        return Refusal(Fault.REJECTS_ALL, refusal.detail)
 
     def _set_aside(self, line: _Line, refusal: Refusal) -> None:
         with self._lock:
@@ -172,15 +188,6 @@ class HttpBackend:
             )
         if any(not other.set_aside for other in self._lines):
             logger.warning("%s It is set aside, and the other keys go on.", line.set_aside)
-
-    def _rejection(self, line: _Line, refusal: Refusal, request_number: int) -> Exception:
-        if refusal.fault is not Fault.REJECTED or self._has_answered:
-            return ItemError(refusal.fault.name.lower(), refusal.detail)
-        # With no success to compare, the set-up may be at fault, so nothing is recorded as final.
-        self._failing.add(request_number)
-        message = f"{line.name} rejects requests for '{self._model}' ({refusal.detail})."
-        is_outage = len(self._failing) >= _FAILING_REQUESTS_OF_AN_OUTAGE
-        return FatalError(message) if is_outage else TransientError(message)
 
     def _next_delay(self, line: _Line, retry: _Retry, attempts: _Attempts) -> float:
         patience = self._settings.retry_seconds

@@ -194,7 +194,7 @@ class Scope:
             record["request"] = request
         try:
             with self.paid_request(call.route, request, call.connection) as paid:
-                counter = self.gateway.token_counter(model)
+                counter = self.gateway.usage_counter(model)
                 usage = chat_usage(request, paid.reply, call.operation, counter)
                 usage.seconds = paid.seconds
                 record["reply"] = paid.reply

@@ -12,4 +12,4 @@ class GatewaySettings:
     retry_seconds: float = 40.0  # How long one request may wait between its attempts, in all.
     max_cost: float | None = None  # Dollars.
     prices_path: Path | None = None
-    tokenizer: str | None = None  # Counts tokens in place of each model's usual vocabulary.
+    tokenizer: str | None = None  # Counts tokens where a server reports none.

@@ -78,12 +78,16 @@ class Ledger:
                         self._own_holds += 1
                         return hold
                 if not self._own_holds:
-                    raise FatalError(
-                        f"The spend cap of ${cap:g} is reached: these layers have cost "
-                        f"${self._paid:.4f} in this folder, and the next call could pass the cap. "
-                        "Raise --max-cost to go on."
-                    )
+                    raise self._cap_reached(cap, dollars)
                 self._changed.wait()  # Calls under way will cost less than is held for them.
+
+    def _cap_reached(self, cap: float, next_call: float) -> FatalError:
+        message = f"The spend cap of ${cap:g} is reached: these layers have cost ${self._paid:.4f}"
+        if held := sum(self._holds.values()):
+            message += f", ${held:.4f} is held for calls of other or killed processes,"
+        return FatalError(
+            f"{message} and the next call could cost ${next_call:.4f}. Raise --max-cost to go on."
+        )
 
     def _catch_up(self) -> None:
         for account in self._writers:

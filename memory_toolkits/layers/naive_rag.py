@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from memory_toolkits.errors import ItemError
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.layers.base import Forecast, MemoryLayer, Workload
 from memory_toolkits.layers.config import LayerConfig
@@ -34,8 +35,12 @@ class NaiveRAG(MemoryLayer[LayerConfig]):
     def add_messages(self, turns: Sequence[Turn]) -> None:
         for start in range(0, len(turns), _TURNS_A_STEP):
             step = turns[start : start + _TURNS_A_STEP]
-            self._add(step)
-            self.services.advance(len(step))
+            try:
+                self._add(step)
+            except ItemError:
+                super().add_messages(step)  # One by one, so that only the refused turn is lost.
+            else:
+                self.services.advance(len(step))
 
     def prepare_queries(self, queries: Sequence[Query]) -> None:
         self.services.embedder.embed([query.text for query in queries])

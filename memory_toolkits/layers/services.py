@@ -32,10 +32,10 @@ class Fallback:
 
 
 def llm_connection(config: LayerConfig) -> Connection:
-    base_url = config.llm_base_url
-    if base_url is None and config.llm_backend == "ollama":
-        base_url = ollama_base_url()
-    return Connection(base_url, config.llm_api_key, config.use_gpu)
+    if config.llm_backend == "ollama":  # It needs no key, and must not get OpenAI's.
+        base_url, key = config.llm_base_url or ollama_base_url(), config.llm_api_key
+        return Connection(base_url, key or SecretStr(""), config.use_gpu)
+    return Connection(config.llm_base_url, config.llm_api_key, config.use_gpu)
 
 
 def embedder_connection(config: LayerConfig) -> Connection:

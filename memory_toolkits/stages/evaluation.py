@@ -62,7 +62,6 @@ def evaluate_search(
         evaluation.id,
         evaluation.extra_metrics,
         evaluation.counting_model,
-        gateway.settings.tokenizer,
         gateway.context_window(qa_model) if qa_model else None,
         searched.model_dump_json(),
     )
@@ -73,7 +72,8 @@ def evaluate_search(
         for stage in ("answer", "judge"):
             runtime.progress.advance(subject.layer, stage, len(searched.questions))
         return path, earlier
-    retry_round = earlier.retry_round + 1 if earlier else 0
+    # A search that was retried has a new fingerprint, so its rounds count here too.
+    retry_round = max(earlier.retry_round + 1 if earlier else 0, searched.retry_round)
     output = _Evaluator(runtime, evaluation, searched, subject, retry_round).evaluate()
     write_document(path, output)
     return path, output
@@ -163,7 +163,7 @@ class _Evaluator:
             runtime.progress.advance(subject.layer, stage)
 
         with runtime.scope(subject.generation, stage, subject.account, self._retry_round) as scope:
-            chat = ChatModel(scope, model)
+            chat = ChatModel(scope, model, self._evaluation.connection(model))
             parallel_map(ask_one, items, runtime.gateway.fan_out)
             scope.check()
             used = [each for each in self._evaluation.models() if each[0] == model]

@@ -1,6 +1,6 @@
 """Runs jobs, here or on a cluster, and sums up how they ended."""
 
-import logging
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from memory_toolkits.inference_utils.spend import require_price
 from memory_toolkits.inference_utils.threads import parallel_map
 from memory_toolkits.results import Usage
 from memory_toolkits.stages.experiment import Experiment
-from memory_toolkits.stages.generations import RerunTicket
+from memory_toolkits.stages.generations import Rerun, set_rerun_state
 from memory_toolkits.stages.jobs import DatasetFile, Job, JobOutcome, run_job
 from memory_toolkits.stages.plan import Build, Evaluation, Search
 from memory_toolkits.stages.planning import Selection
@@ -23,9 +23,6 @@ from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.results import publish
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.stages.workspace import Workspace
-from memory_toolkits.storage import digest
-
-logger = logging.getLogger(__name__)
 
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
@@ -41,6 +38,13 @@ class Outcome:
     failed_questions: list[str] = field(default_factory=list)  # Their errors.
     fallbacks: Counter[str] = field(default_factory=Counter)  # Of construction.
     spent: list[Usage] = field(default_factory=list)  # By this invocation, without replays.
+    fallback_examples: dict[str, str] = field(default_factory=dict)  # By kind.
+    rerun: list[Path] = field(default_factory=list)  # The generations of a finished `--rerun`.
+
+    def conclude(self) -> None:
+        """Last of all: from here on, the same `--rerun` pays for everything again."""
+        for generation in self.rerun:
+            set_rerun_state(generation, "ended" if self.failed_questions else "accepted")
 
 
 @dataclass(frozen=True)
@@ -135,14 +139,12 @@ def execute(
             for model in build.config.other_chat_models():
                 require_price(runtime.gateway.prices, model)
     dataset, indices = work.selection.dataset, work.selection.indices
-    ticket = None
-    if experiment.rerun and work.constructs:
-        command = digest(sorted(build.id for build, _ in work.builds), dataset.digest, indices)
-        ticket = RerunTicket(runtime.workspace, command)
+    rerun = (
+        Rerun(os.environ.get("MEMTK_RERUN_ID")) if experiment.rerun and work.constructs else None
+    )
     file = DatasetFile(experiment.dataset_type, dataset.path.absolute(), dataset.digest)
-    token = ticket.token if ticket else None
     jobs = [
-        Job(file, index, build, tuple(searches), tuple(work.evaluations), work.constructs, token)
+        Job(file, index, build, tuple(searches), tuple(work.evaluations), work.constructs, rerun)
         for build, searches in work.builds
         for index in indices
     ]
@@ -154,11 +156,11 @@ def execute(
     else:
         ended = on_workers(runtime, lambda job: run_job(job, runtime), jobs, workers)
     outcome = _sum_up(runtime, jobs, ended)
-    if ticket and not outcome.unfinished:
-        for each in ended:
+    if rerun and not outcome.unfinished:
+        outcome.rerun = [runtime.workspace.resolve(each.generation or "") for each in ended]
+        for each in ended if not outcome.failed_questions else ():
             for run_id, reference in each.results.items():
                 publish(runtime.workspace, run_id, each.trajectory_id, reference)
-        ticket.finish()
     return outcome, ended
 
 
@@ -170,4 +172,7 @@ def _sum_up(runtime: Runtime, jobs: Sequence[Job], ended: Sequence[JobOutcome]) 
             outcome.unfinished.append(f"{place}: {each.unfinished_because}")
         outcome.failed_questions += each.errors
         outcome.fallbacks.update(each.fallbacks)
+        for example in each.fallback_examples:
+            place = f"{job.build.name} on {each.trajectory_id} {example.item}".rstrip()
+            outcome.fallback_examples.setdefault(example.kind, f"{place}: {example.detail}")
     return outcome

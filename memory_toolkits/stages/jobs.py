@@ -5,12 +5,15 @@ from pathlib import Path
 
 from memory_toolkits.datasets import open_dataset
 from memory_toolkits.errors import InputError, ItemError, TransientError
+from memory_toolkits.layers.services import Fallback
+from memory_toolkits.stages.builds import record_build
 from memory_toolkits.stages.construction import ConstructionOutput, construct_memory
 from memory_toolkits.stages.evaluation import Subject, evaluate_search
 from memory_toolkits.stages.generations import (
     CONSTRUCTION_FILE,
+    Rerun,
+    current_generation,
     generation_to_build,
-    latest_finished,
 )
 from memory_toolkits.stages.plan import Build, Evaluation, Search
 from memory_toolkits.stages.results import publish
@@ -44,7 +47,7 @@ class Job:
     searches: tuple[Search, ...] = ()
     evaluations: tuple[Evaluation, ...] = ()  # Each is applied to each search.
     constructs: bool = True
-    rerun_token: str | None = None
+    rerun: Rerun | None = None
 
 
 @dataclass
@@ -53,6 +56,7 @@ class JobOutcome:
     generation: str | None = None  # A workspace reference. None: there is no finished memory.
     unfinished_because: str | None = None
     fallbacks: dict[str, int] = field(default_factory=dict)  # Of construction.
+    fallback_examples: list[Fallback] = field(default_factory=list)  # One of each kind.
     errors: list[str] = field(default_factory=list)  # Of failed questions.
     results: dict[str, str] = field(default_factory=dict)  # Run id -> workspace reference.
 
@@ -74,10 +78,11 @@ def run_job(job: Job, runtime: Runtime) -> JobOutcome:
     with locked(folder, runtime.gateway.check):
         try:
             generation, built = _memory(job, runtime, trajectory, folder)
-            if generation is None or built is None:
+            if built is None:
                 outcome.unfinished_because = "no memory has been built with these settings"
                 return outcome
             outcome.fallbacks = built.cost.fallbacks
+            outcome.fallback_examples = list({each.kind: each for each in built.fallbacks}.values())
             for search in job.searches:
                 _search_and_evaluate(job, runtime, search, trajectory, generation, built, outcome)
             outcome.generation = runtime.workspace.reference(generation)
@@ -88,13 +93,15 @@ def run_job(job: Job, runtime: Runtime) -> JobOutcome:
 
 def _memory(
     job: Job, runtime: Runtime, trajectory: Trajectory, folder: Path
-) -> tuple[Path | None, ConstructionOutput | None]:
-    if job.constructs:
-        generation = generation_to_build(folder, job.rerun_token)
-        return generation, construct_memory(runtime, job.build, trajectory, generation)
-    if finished := latest_finished(folder):
-        return finished, read_document(finished / CONSTRUCTION_FILE, ConstructionOutput)
-    return None, None
+) -> tuple[Path, ConstructionOutput | None]:
+    if not job.constructs:
+        generation = current_generation(folder)
+        return generation, read_document(generation / CONSTRUCTION_FILE, ConstructionOutput)
+    generation = generation_to_build(folder, job.rerun)
+    built = construct_memory(runtime, job.build, trajectory, generation)
+    if runtime.first_time(f"built {job.build.id}"):
+        record_build(runtime.workspace, job.build, job.dataset.digest)
+    return generation, built
 
 
 def _search_and_evaluate(
@@ -115,5 +122,5 @@ def _search_and_evaluate(
         outcome.errors += [question.error for question in output.result.questions if question.error]
         run_id = row_run_id(search_run_id(search, job.dataset.digest), evaluation)
         outcome.results[run_id] = runtime.workspace.reference(path)
-        if job.rerun_token is None:  # A rerun replaces the old row only once all of it is done.
+        if job.rerun is None:  # A rerun replaces the old row only once all of it is done.
             publish(runtime.workspace, run_id, trajectory.id, outcome.results[run_id])

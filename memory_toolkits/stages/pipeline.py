@@ -1,11 +1,11 @@
 """All three stages for several layers."""
 
 from memory_toolkits.errors import InputError
+from memory_toolkits.layers.services import llm_connection
 from memory_toolkits.stages.catalog import (
     describe_row,
     describe_search,
     new_invocation,
-    record_build,
 )
 from memory_toolkits.stages.execution import Outcome, Work, execute, open_runtime
 from memory_toolkits.stages.experiment import Experiment
@@ -31,7 +31,7 @@ def with_run_defaults(experiment: Experiment) -> Experiment:
     experiment = experiment.with_defaults(output_dir=DEFAULT_OUTPUT_DIR)
     if experiment.llm_model:
         return experiment
-    named = {choice.settings.get("llm_model") for choice in layer_choices(experiment)} - {None}
+    named = {choice.build(None).config.llm_model for choice in layer_choices(experiment)} - {None}
     if len(named) == 1:
         (model,) = named
         return experiment.with_defaults(qa_model=model, judge_model=model)
@@ -51,10 +51,16 @@ def plan_run(experiment: Experiment) -> Work:
         for search in plan_searches(experiment, build, choice.label):
             searches.setdefault(search.id, search)
     selection = plan_selection(experiment)
+    # A model that a layer reaches at its own endpoint is the same model when it answers.
+    connections = {
+        build.config.llm_model.removeprefix("openai:"): llm_connection(build.config)
+        for build, _ in reversed(builds.values())
+        if build.config.llm_model
+    }
     return Work(
         selection,
         [(build, list(searches.values())) for build, searches in builds.values()],
-        plan_evaluations(experiment, selection.dataset.protocol),
+        plan_evaluations(experiment, selection.dataset.protocol, connections),
     )
 
 
@@ -73,8 +79,6 @@ def run_stages(experiment: Experiment, progress: Progress) -> Outcome:
     ]
     accounts = [build.id for build, _ in work.builds]
     with open_runtime(experiment, work.models(), accounts, progress) as runtime:
-        for build, _ in work.builds:
-            record_build(runtime.workspace, build, dataset.digest)
         for row in rows:
             announce_run(runtime.workspace, row, positions, runtime.gateway.prices.overrides)
         outcome, _ = execute(experiment, work, runtime)

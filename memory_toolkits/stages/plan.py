@@ -2,8 +2,9 @@
 
 import hashlib
 import inspect
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -120,6 +121,7 @@ class Evaluation:
     max_answer_tokens: int = 512
     extra_metrics: tuple[str, ...] = ()
     counting_model: str | None = None  # Whose tokenizer measures the context.
+    connections: Mapping[str, Connection] = field(default_factory=dict)  # By model.
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -144,4 +146,7 @@ class Evaluation:
         return digest(self.protocol, self.settings, self.terms(None).model_dump())
 
     def models(self) -> list[tuple[str, Connection]]:
-        return [(name, Connection()) for name in (self.qa_model, self.judge_model) if name]
+        return [(name, self.connection(name)) for name in (self.qa_model, self.judge_model) if name]
+
+    def connection(self, model: str) -> Connection:
+        return self.connections.get(model) or Connection()

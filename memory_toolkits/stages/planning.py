@@ -9,6 +9,7 @@ from typing import Any
 
 from memory_toolkits.datasets import Dataset, open_dataset, select
 from memory_toolkits.errors import InputError, did_you_mean
+from memory_toolkits.inference_utils.endpoints import Connection
 from memory_toolkits.layers.base import MemoryLayer
 from memory_toolkits.layers.registry import find_layer
 from memory_toolkits.layers.settings import make_config, read_config_file
@@ -58,7 +59,14 @@ def _share_overrides(
 ) -> dict[str, dict[str, Any]]:
     """A `--set` goes to the layer that it names, or to all that have such a setting."""
     shares: dict[str, dict[str, Any]] = {name: {} for name in layers}
-    for key, value in overrides.items():
+    fields_of_all = {name for layer in layers.values() for name in layer.config_class.model_fields}
+    flat: dict[str, Any] = {}
+    for key, value in overrides.items():  # TOML reads `Layer.key = 1` as a table.
+        is_table = isinstance(value, dict) and key.rpartition(".")[2].lower() not in fields_of_all
+        flat |= (
+            {f"{key}.{name}": each for name, each in value.items()} if is_table else {key: value}
+        )
+    for key, value in flat.items():
         target, _, setting = key.rpartition(".")
         setting = setting.strip().casefold().replace("-", "_")
         named = [find_layer(target)[0]] if target else list(layers)
@@ -125,7 +133,9 @@ def plan_searches(experiment: Experiment, build: Build, label: str | None) -> li
     ]
 
 
-def plan_evaluations(experiment: Experiment, protocol: str) -> list[Evaluation]:
+def plan_evaluations(
+    experiment: Experiment, protocol: str, connections: Mapping[str, Connection] | None = None
+) -> list[Evaluation]:
     prompts = Prompts.load(protocol, experiment.prompts_dir)
     extra_metrics = tuple(sorted({name.lower() for name in experiment.extra_metrics}))
     qa_model, judge_model = (
@@ -152,6 +162,7 @@ def plan_evaluations(experiment: Experiment, protocol: str) -> list[Evaluation]:
             experiment.max_answer_tokens,
             extra_metrics,
             counting_model,
+            connections or {},
         )
         for budget in dict.fromkeys(experiment.context_budget)
     ]

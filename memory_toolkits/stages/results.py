@@ -16,12 +16,13 @@ from memory_toolkits.inference_utils.prices import Price, PriceTable, read_price
 from memory_toolkits.results import RunResult
 from memory_toolkits.stages.evaluation import EvaluationOutput
 from memory_toolkits.stages.workspace import Document, Workspace, read_document, write_document
-from memory_toolkits.storage import digest
+from memory_toolkits.storage import digest, safe_name
 
 
 class _RunFile(Document):
     run: RunResult  # Without questions or results.
     started: datetime
+    resumed: datetime | None = None
     prices: dict[str, Price] = Field(default_factory=dict)
 
 
@@ -61,7 +62,8 @@ def announce_run(
     }
     header = run.model_copy(update={"expected": {}, "trajectories": [], "provenance": provenance})
     known_prices = (earlier.prices if earlier else {}) | dict(prices or {})
-    write_document(folder / "run.json", _RunFile(run=header, started=started, prices=known_prices))
+    file = _RunFile(run=header, started=started, resumed=datetime.now(UTC), prices=known_prices)
+    write_document(folder / "run.json", file)
 
 
 def publish(workspace: Workspace, run_id: str, trajectory_id: str, reference: str) -> None:
@@ -88,23 +90,28 @@ def load_results(output_dir: Path | str, prices: Path | None = None) -> list[Run
     workspace = Workspace(output_dir, create=False)
     if not workspace.root.is_dir():
         raise InputError(f"{output_dir} holds no results: it has no .memtk folder.")
-    files = (read_document(path, _RunFile) for path in workspace.runs.glob("*/run.json"))
+    found = (read_document(path, _RunFile) for path in workspace.runs.glob("*/run.json"))
+    files = sorted(filter(None, found), key=lambda file: file.started)
     overrides = read_prices(prices)
-    runs = [
-        _assemble(workspace, file.run, PriceTable(file.prices | overrides))
-        for file in sorted(filter(None, files), key=lambda file: file.started)
-    ]
-    # A run that produced nothing, say for a misspelt model, gives way to its correction.
+    runs = [_assemble(workspace, file.run, PriceTable(file.prices | overrides)) for file in files]
     return [
         run
-        for place, run in enumerate(runs)
-        if run.trajectories or not any(_corrects(later, run) for later in runs[place + 1 :])
+        for run, file in zip(runs, files, strict=True)
+        if run.trajectories or not any(_corrects(workspace, other, file) for other in files)
     ]
 
 
-def _corrects(later: RunResult, run: RunResult) -> bool:
-    same_invocation = later.provenance.get("invocation") == run.provenance.get("invocation")
-    return (later.layer, later.dataset) == (run.layer, run.dataset) and not same_invocation
+def _corrects(workspace: Workspace, later: _RunFile, empty: _RunFile) -> bool:
+    """A run without results, say for a misspelt model, gives way unless it has paid work."""
+    new, old = later.run, empty.run
+    build = old.provenance.get("build_id")
+    paid_for = build and (workspace.spend / safe_name(str(build))).is_dir()
+    return (
+        (later.resumed or later.started) > (empty.resumed or empty.started)
+        and (new.layer, new.dataset) == (old.layer, old.dataset)
+        and new.provenance.get("invocation") != old.provenance.get("invocation")
+        and (not paid_for or new.provenance.get("build_id") == build)
+    )
 
 
 def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunResult:

@@ -40,7 +40,12 @@ class Runtime:
         self._stage_limits = {
             stage: threading.Semaphore(size) for stage, size in (batch_sizes or {}).items() if size
         }
-        self._warned: set[str] = set()
+        self._seen: set[str] = set()
+
+    def first_time(self, event: str) -> bool:
+        seen = event in self._seen
+        self._seen.add(event)
+        return not seen
 
     def stage_limit(self, stage: str) -> AbstractContextManager[Any]:
         return self._stage_limits.get(stage) or nullcontext()
@@ -112,8 +117,7 @@ class Runtime:
     def _compare(self, current: Mapping[str, Collection[str]], stored: Addresses) -> None:
         for model, addresses in current.items():
             others = [address for address in stored.get(model, ()) if address not in addresses]
-            if others and model not in self._warned:
-                self._warned.add(model)
+            if others and self.first_time(f"other endpoint of {model}"):
                 logger.warning(
                     "Reusing work that '%s' did at another endpoint, %s. If that was a different "
                     "model, use a new --output-dir.",

@@ -89,7 +89,6 @@ class Workspace:
         self.builds = self.root / "builds"
         self.searches = self.root / "searches"
         self.runs = self.root / "runs"
-        self.reruns = self.root / "reruns"
         self.embeddings = self.root / "embeddings"
         self.spend = self.root / "spend"
         if read_document(self.root / "workspace.json", Document) is None and create:

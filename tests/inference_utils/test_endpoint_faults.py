@@ -119,9 +119,8 @@ def test_a_slow_server_is_not_taken_for_a_hung_one(server, open_chat):
     assert len(server.requests) == 1
 
 
-@pytest.mark.parametrize("status", [400, 500])
-def test_one_failing_request_is_latched_and_many_are_an_outage(server, open_chat, status):
-    server.reply = lambda body: error_reply(status, "Something odd")
+def test_one_failing_request_is_latched_and_many_are_an_outage(server, open_chat):
+    server.reply = lambda body: error_reply(500, "Something odd")
     chat = open_chat()
     with pytest.raises(TransientError, match="Something odd"):
         ask(chat)
@@ -134,6 +133,14 @@ def test_one_failing_request_is_latched_and_many_are_an_outage(server, open_chat
             ask(ChatModel(scope, "gpt-4o-mini"))
     with pytest.raises(FatalError, match="Something odd"):
         gateway.check()
+
+
+def test_an_unknown_refusal_of_everything_is_fatal_even_after_a_success(server, open_chat):
+    chat = open_chat()
+    ask(chat)
+    server.reply = lambda body: error_reply(400, "Your organisation is suspended")
+    with pytest.raises(FatalError, match="suspended"):
+        ask(chat)
 
 
 def api_config(folder, keys, urls):
@@ -188,6 +195,7 @@ def read_only(tokens):
         (error_reply(400, "Too long", "context_length_exceeded"), "context_overflow", 1),
         (error_reply(400, "exceeds the available context size"), "context_overflow", 1),
         (error_reply(429, "Request too large for gpt-4o-mini on TPM"), "context_overflow", 1),
+        (error_reply(400, "Something odd"), "rejected", 2),
         (read_only(512), "prompt_truncated", 1),
         (read_only(4096), "prompt_truncated", 1),
         (Reply("  "), "empty_reply", 3),

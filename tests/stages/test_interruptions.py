@@ -149,7 +149,7 @@ def test_a_rerun_makes_fresh_calls_and_keeps_the_old_row_until_it_is_whole(memtk
     rerun = command("A-MEM", "--rerun", "--num-workers", 1)
 
     stop_at_request(server, chats(first_run).total() - 10, rerun)
-    memtk("report", "runs")
+    memtk(*command("A-MEM"))
     assert outcome("runs") == old
 
     assert memtk(*rerun)[0] == 0

@@ -328,3 +328,51 @@ def test_the_python_interface(server, tmp_path):
     assert sum(usage.calls for each in estimates for usage in each.usage) == len(server.chats)
     assert list(memory_toolkits.leaderboard(tmp_path).to_frame()["run_id"]) == result.run_ids
     assert all(getattr(memory_toolkits, name) for name in memory_toolkits.__all__)
+
+
+def test_a_layers_own_endpoint_also_answers_and_judges(memtk, server):
+    with MockServer() as own:
+        config = {"llm_model": "house-model", "llm_base_url": own.url, "llm_backend": "ollama"}
+        Path("config.json").write_text(json.dumps(config))
+        assert memtk("run", *layer_flags("FullContext"), "--config-path", "config.json")[0] == 0
+        assert ({request.key for request in own.requests}, server.requests) == ({""}, [])
+
+
+def test_a_rerun_with_a_failed_question_retries_only_that(memtk, server):
+    memtk(*AMEM)
+    old, refusals = outcome("runs"), [Reply(None, message={"refusal": "No"})]
+    server.reply = lambda body: (
+        (refusals.pop() if refusals else "Anew") if is_answer(body) else scripted_replies(body)
+    )
+    assert (memtk(*AMEM, "--rerun")[0], outcome("runs")) == (3, old)
+
+    server.requests.clear()
+    assert (memtk(*AMEM, "--rerun")[0], len(server.requests)) == (0, 2)
+    assert {line["prediction"] for line in question_lines("runs")} == {"Anew"}
+
+
+def test_a_stopped_run_stays_on_the_board_unless_it_spent_nothing(memtk, server):
+    server.intercept = lambda r: error_reply(404, "No") if r.body["model"] == "typo" else None
+    assert memtk(*AMEM, "--llm-model", "typo")[0] == 1
+    assert memtk(*AMEM, "--llm-model", "gpt-4o", "--max-cost", 0.03)[0] == 1
+    memtk(*AMEM)
+    rows = {row["settings"]["llm_model"]: row["status"] for row in leaderboard_rows("runs")}
+    assert rows == {"gpt-4o": "incomplete", "gpt-4o-mini": "complete"}
+
+
+def test_a_turn_that_the_embedder_refuses_is_counted_and_explained(memtk, server):
+    session = json.loads(sample_path("LoCoMo").read_text(encoding="utf-8"))[0]["conversation"]
+    text = session["session_2"][0]["text"]
+    server.intercept = lambda request: (
+        error_reply(400, "Flagged", "content_filter") if text in request.prompt else None
+    )
+    status, output = memtk(*RAG)
+    assert (status, leaderboard_rows("runs")[0]["status"]) == (0, "degraded")
+    assert "D2:1: content_filter" in output
+
+
+def test_vectors_cached_from_another_endpoint_warn(memtk, server, monkeypatch):
+    memtk(*RAG, "--retrieval-only")
+    with MockServer() as other:
+        monkeypatch.setenv("OPENAI_BASE_URL", other.url)
+        assert f"another endpoint, {server.url}" in memtk(*RAG, "--retrieval-only", "--rerun")[1]

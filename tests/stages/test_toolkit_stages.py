@@ -165,6 +165,28 @@ def test_an_edited_search_file_is_evaluated_as_it_stands(memtk, server):
     assert evaluate(memtk, RAG_FILE)[0] == 0
     assert "Edited by hand." in server.requests[0].prompt
     assert len(server.requests) <= 2
+    assert {row["label"] for row in leaderboard_rows(".")} == {"NaiveRAG", "NaiveRAG (edited)"}
+
+
+def test_imported_files_merge_by_range_and_never_overwrite_each_other(memtk, server):
+    memtk("construct", *RAG, *MODELS)
+    memtk("search", *RAG)
+    records = [{k: v for k, v in record.items() if k != "memtk"} for record in read(RAG_FILE)]
+    first = [record for record in records if record["user_id"].endswith("_0")]
+    for name, part in (("0_1", first), ("1_2", records[len(first) :]), ("0_1", first[:2])):
+        Path(f"Other_model_LoCoMo_10_{name}.json").write_text(json.dumps(part))
+        evaluate(memtk, f"Other_model_LoCoMo_10_{name}.json")
+    assert sorted(row["questions"]["scored"] for row in leaderboard_rows(".")) == [2, len(records)]
+
+
+def test_a_failed_construction_does_not_hide_the_good_one(memtk, server):
+    server.intercept = lambda r: error_reply(404, "No") if r.body["model"] == "typo" else None
+    memtk("construct", *RAG, *MODELS)
+    assert memtk("construct", *RAG, "--embedder", "typo")[0] == 1
+    assert memtk("search", *RAG)[0] == 0
+    found = read(RAG_FILE)
+    assert memtk("search", *RAG, "--embedder", "typo")[0] == 2
+    assert read(RAG_FILE) == found
 
 
 def test_the_toolkits_own_search_file_has_null_cost_and_recall(memtk, server, shared_data):
@@ -208,3 +230,13 @@ def test_run_baseline_fails_if_one_process_does(server, tmp_path):
     assert done.returncode == 1
     assert "refused the API key" in done.stderr
     assert "Process 2 finished" in done.stdout
+
+
+def test_run_baseline_does_not_rerun_the_ranges_that_succeeded(server, tmp_path):
+    server.reply = scripted_replies
+    server.intercept = lambda request: error_reply(401, "No") if "bad" in request.key else None
+    variables = {"MEMORY_TYPE": "A-MEM", "RANGES": "0 1,1 2", "cwd": tmp_path}
+    assert run_baseline(*MODELS, "--rerun", API_KEYS="sk-one,sk-bad", **variables).returncode == 1
+    server.requests.clear()
+    assert run_baseline(*MODELS, "--rerun", API_KEYS="sk-one,sk-two", **variables).returncode == 0
+    assert {request.key for request in server.requests} == {"sk-two"}

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from memory_toolkits.errors import InputError
-from memory_toolkits.stages.catalog import record_build
 from memory_toolkits.stages.execution import Outcome, Work, execute, open_runtime
 from memory_toolkits.stages.experiment import Experiment
 from memory_toolkits.stages.planning import (
@@ -45,7 +44,6 @@ def construct(experiment: Experiment, progress: Progress) -> Outcome:
     work.survey(progress)
     with open_runtime(experiment, work.models(), [build.id], progress) as runtime:
         workspace = runtime.workspace
-        record_build(workspace, build, work.selection.dataset.digest)
         outcome, ended = execute(experiment, work, runtime)
         built = {e.trajectory_id: workspace.resolve(e.generation) for e in ended if e.generation}
         with locked(workspace.builds):  # Workers with different ranges may share the file.

@@ -1,16 +1,14 @@
 """Evaluation alone, of a search file."""
 
-import logging
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from memory_toolkits.datasets import Dataset, find_dataset
+from memory_toolkits.datasets import find_dataset
 from memory_toolkits.errors import InputError
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.results import QuestionResult, RunResult
-from memory_toolkits.stages.catalog import describe_row, find_search, new_invocation
+from memory_toolkits.stages.catalog import describe_row, new_invocation
 from memory_toolkits.stages.evaluation import Subject, evaluate_search
 from memory_toolkits.stages.execution import Outcome, on_workers, open_runtime
 from memory_toolkits.stages.experiment import Experiment
@@ -18,17 +16,13 @@ from memory_toolkits.stages.plan import Evaluation
 from memory_toolkits.stages.planning import plan_evaluations
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.results import announce_run, publish
-from memory_toolkits.stages.search import SearchOutput
 from memory_toolkits.stages.toolkit.construct import DEFAULT_MODEL
 from memory_toolkits.stages.toolkit.json_list import write_json_list
+from memory_toolkits.stages.toolkit.origins import claim_row, find_origin
 from memory_toolkits.stages.toolkit.search_file import FileSearch, read_search_file
-from memory_toolkits.stages.workspace import Workspace, locked, read_document
+from memory_toolkits.stages.workspace import locked
 from memory_toolkits.storage import digest
 from memory_toolkits.user_files import iter_records
-
-logger = logging.getLogger(__name__)
-
-_TOOLKIT_NAME = re.compile(r"(?P<layer>[^_]+)_(?P<model>.+)_[^_]+_(?P<k>-?\d+)_\d+_\d+")
 
 
 @dataclass(frozen=True)
@@ -45,14 +39,8 @@ def plan_evaluation(path: Path, experiment: Experiment) -> FileEvaluation:
     if len(evaluations) > 1:
         raise InputError("Evaluation alone takes one context budget. `memtk run` takes several.")
     file = read_search_file(path, dataset)
-    for folder in (experiment.output_dir or ".", path.parent):
-        workspace = Workspace(folder, create=False)
-        if file.run_id and (search := find_search(workspace, file.run_id)):
-            for each in file.searches:
-                _add_what_the_workspace_knows(workspace, each)
-            return FileEvaluation(search, file.searches, evaluations[0])
-    logger.info("No workspace here holds the search behind %s, so its cost is unknown.", path.name)
-    return FileEvaluation(_from_name(path, dataset, file.run_id), file.searches, evaluations[0])
+    search = find_origin(path, file, dataset, experiment.output_dir or Path())
+    return FileEvaluation(search, file.searches, evaluations[0])
 
 
 def evaluate(path: Path, experiment: Experiment, progress: Progress) -> Outcome:
@@ -61,12 +49,14 @@ def evaluate(path: Path, experiment: Experiment, progress: Progress) -> Outcome:
         each.output.trajectory_id: [asked.question.id for asked in each.output.questions]
         for each in plan.searches
     }
-    row = describe_row(plan.search, plan.evaluation, expected, new_invocation())
     for stage in ("answer", "judge") if plan.evaluation.qa_model else ():
-        progress.expect(row.layer, stage, sum(map(len, expected.values())))
+        progress.expect(plan.search.layer, stage, sum(map(len, expected.values())))
     account = str(plan.search.provenance.get("build_id", plan.search.run_id))
     with open_runtime(experiment, plan.evaluation.models(), [account], progress) as runtime:
         workspace = runtime.workspace
+        with locked(workspace.searches):
+            search = claim_row(workspace, plan.search, plan.searches)
+        row = describe_row(search, plan.evaluation, expected, new_invocation())
         announce_run(workspace, row, prices=runtime.gateway.prices.overrides)
 
         def evaluate_one(each: FileSearch) -> list[QuestionResult]:
@@ -94,33 +84,6 @@ def evaluate(path: Path, experiment: Experiment, progress: Progress) -> Outcome:
             failed_questions=[result.error for result in results.values() if result.error],
             spent=runtime.gateway.spent.totals(),
         )
-
-
-def _add_what_the_workspace_knows(workspace: Workspace, each: FileSearch) -> None:
-    stored = each.reference and read_document(workspace.resolve(each.reference), SearchOutput)
-    if not stored:
-        return
-    seconds = {asked.question.id: asked.seconds for asked in stored.questions}
-    for asked in each.output.questions:
-        asked.seconds = seconds.get(asked.question.id)
-    from_file = {"questions": each.output.questions, "memories": each.output.memories}
-    each.output = stored.model_copy(update=from_file)
-
-
-def _from_name(path: Path, dataset: type[Dataset], run_id: str | None) -> RunResult:
-    """The range is left out of the id, so that the files of one run merge into one row."""
-    parts = _TOOLKIT_NAME.fullmatch(path.stem)
-    layer = parts["layer"] if parts else path.stem
-    settings = {"llm_model": parts["model"], "top_k": int(parts["k"])} if parts else {}
-    return RunResult(
-        run_id=digest("imported", run_id, layer, dataset.name, settings)[:12],
-        label=f"{layer} (imported)",
-        layer=layer,
-        dataset=dataset.name,
-        protocol=dataset.protocol,
-        settings=settings,
-        notes=["Searched elsewhere, so the cost of construction and search is unknown."],
-    )
 
 
 def _records(path: Path, results: dict[int, QuestionResult], run_id: str) -> Iterator[Json]:

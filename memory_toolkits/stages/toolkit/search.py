@@ -5,10 +5,11 @@ from pathlib import Path
 
 from memory_toolkits.errors import InputError
 from memory_toolkits.inference_utils.backend import Json
-from memory_toolkits.stages.catalog import describe_search, latest_matching_build, record_search
+from memory_toolkits.stages.builds import latest_matching_build
+from memory_toolkits.stages.catalog import describe_search, record_search
 from memory_toolkits.stages.execution import Outcome, Work, execute, open_runtime
 from memory_toolkits.stages.experiment import Experiment
-from memory_toolkits.stages.generations import latest_finished
+from memory_toolkits.stages.generations import current_generation, is_finished
 from memory_toolkits.stages.jobs import JobOutcome
 from memory_toolkits.stages.plan import Search
 from memory_toolkits.stages.planning import Selection, plan_searches, plan_selection
@@ -47,21 +48,31 @@ def search(experiment: Experiment, progress: Progress) -> Outcome:
     with open_runtime(experiment, work.models(), [build.id], progress) as runtime:
         record_search(runtime.workspace, run)
         outcome, ended = execute(experiment, work, runtime)
-        path = Path(experiment.output_dir or ".") / _file_name(plan, selection)
+        path = Path(experiment.output_dir or ".") / _file_name(
+            plan, selection, experiment.trajectories
+        )
+        if path.exists() and not any(each.generation for each in ended):
+            raise InputError(
+                f"No {build.name} memory has been built here with these settings, so {path} is "
+                "left as it is. Run construction first."
+            )
         write_json_list(path, _records(runtime.workspace, plan, selection, ended, run.run_id))
     outcome.run_ids, outcome.files = [run.run_id], [path]
     return outcome
 
 
-def _file_name(plan: Search, selection: Selection) -> str:
+def _file_name(plan: Search, selection: Selection, chosen: Sequence[str]) -> str:
     names = (plan.build.name, plan.build.config.llm_model or DEFAULT_MODEL, selection.dataset.name)
-    return f"{'_'.join(map(safe_name, names))}_{plan.top_k}_{selection.start}_{selection.end}.json"
+    stem = f"{'_'.join(map(safe_name, names))}_{plan.top_k}_{selection.start}_{selection.end}"
+    return f"{stem}_{safe_name('+'.join(chosen))}.json" if chosen else f"{stem}.json"
 
 
 def _require_memories(workspace: Workspace, plan: Search, selection: Selection) -> None:
     for index in selection.indices:
         trajectory = selection.dataset.load(index)
-        if not latest_finished(workspace.memories / plan.build.memory_name(trajectory)):
+        if not is_finished(
+            current_generation(workspace.memories / plan.build.memory_name(trajectory))
+        ):
             raise InputError(
                 f"{workspace.output_dir} has no finished {plan.build.name} memory of "
                 f"'{trajectory.id}' with these settings. Run construction first."

@@ -5,6 +5,7 @@ from dataclasses import replace
 from memory_toolkits.layers.amem.notes import Note
 from memory_toolkits.layers.amem.replies import STRENGTHEN, UPDATE_NEIGHBOR
 
+# It has no worked example: a small model stores the example in place of the turn.
 DESCRIBE = """\
 You index one message of a conversation so that it can be found later. Do not answer the message.
 Reply with one JSON object:
@@ -13,13 +14,7 @@ No speaker names, dates or times.
 - "context": one sentence in the third person: what the message is about, the point it makes \
 and its purpose.
 - "tags": a list of 3 to 6 distinct, broad labels for its subject area and the sort of message \
-it is.
-
-Example message:
-Ines: The kiln cracked again, so my bowls will miss the craft fair. Could I borrow yours?
-Example reply:
-{"keywords": ["kiln", "craft fair", "bowls"], "context": "Ines asks to borrow a kiln so that her \
-bowls are ready for a craft fair.", "tags": ["pottery", "equipment", "request"]}"""
+it is."""
 
 _EVOLVE = """\
 You keep a network of notes about a conversation. You are shown the stored notes nearest to a new \

@@ -1,5 +1,6 @@
 """The model's replies. The schemas guide decoding; reading is lenient where the intent is plain."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, WithJsonSchema, model_validator
@@ -8,6 +9,7 @@ from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.replies import strict_schema
 
 STRENGTHEN, UPDATE_NEIGHBOR = "strengthen", "update_neighbor"
+_LABELS = re.compile(r"\AContext:|\AN\d+\Z")
 
 
 def _text(value: Any) -> Any:
@@ -15,8 +17,8 @@ def _text(value: Any) -> Any:
 
 
 def _context(value: Any) -> Any:
-    """Small models copy the label along with the sentence."""
-    return _text(value.removeprefix("Context:") if isinstance(value, str) else value)
+    """Small models copy the field's name, or give a neighbour's label for its context."""
+    return _text(_LABELS.sub("", value) if isinstance(value, str) else value)
 
 
 def _terms(value: Any) -> Any:

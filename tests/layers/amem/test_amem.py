@@ -150,7 +150,7 @@ def test_unknown_repeated_surplus_and_empty_values_are_ignored(build):
             "update_neighbor",
             connections=["N9", "n1", 1, "Neighbour N1", -1, "note-3", None],
             tags=[],
-            neighbor_contexts=["", None, "Context: Third.", "Surplus."],
+            neighbor_contexts=["N1", None, "Context: Third.", "Surplus."],
             neighbor_tags=[["pets"]],
         )
     )

@@ -22,7 +22,7 @@ class Limiter:
         self._in_flight = 0
         self._holders = 0  # In flight, or pausing between attempts.
         self._last_cut = float("-inf")
-        self._queue: list[tuple[bool, int, threading.Event]] = []
+        self._queue: list[tuple[float, int, threading.Event]] = []
         self._arrivals = itertools.count()
         self._idle = threading.Condition()
 

@@ -9,8 +9,9 @@ from typing import Generic, TypeVar
 ItemT = TypeVar("ItemT")
 ResultT = TypeVar("ResultT")
 
-# True in work that nobody waits for yet, whose requests let others go first.
-running_ahead = contextvars.ContextVar("running_ahead", default=False)
+# Above 0 in work that nobody waits for yet, whose requests let others go first. The more items
+# remain, the lower it is: the longest history sets the run's end, so it should never wait.
+running_ahead = contextvars.ContextVar("running_ahead", default=0.0)
 
 
 class _Batch(Generic[ItemT, ResultT]):
@@ -19,19 +20,21 @@ class _Batch(Generic[ItemT, ResultT]):
     def __init__(self, function: Callable[[ItemT], ResultT], items: list[ItemT]) -> None:
         self._function = function
         self._waiting = enumerate(items)
+        self._size = len(items)
         self._outcomes: dict[int, tuple[ResultT] | BaseException] = {}
         self._changed = threading.Condition()
         self._wanted = 0
         self.stopped = False
 
     def work(self, ahead: bool) -> None:
-        running_ahead.set(ahead or running_ahead.get())
         while True:
             with self._changed:
                 taken = None if self.stopped else next(self._waiting, None)
             if taken is None:
                 return
             index, item = taken
+            if ahead:
+                running_ahead.set(1 / (self._size - index))
             outcome: tuple[ResultT] | BaseException
             try:
                 outcome = (self._function(item),)

@@ -134,6 +134,25 @@ def test_work_that_runs_ahead_lets_other_requests_go_first(server):
     assert server.requests[1].prompt == "urgent"
 
 
+def test_of_work_that_runs_ahead_the_longest_remainder_goes_first(server):
+    def race(chat):
+        def look_ahead(size):
+            list(run_ahead(lambda n: ask(chat, f"{size - n} left"), range(size), size))
+
+        limiter = chat.scope.gateway.limiter
+        threads = [threading.Thread(target=look_ahead, args=(size,)) for size in (2, 4)]
+        with limiter.slot():
+            for thread in threads:
+                thread.start()
+            while len(limiter._queue) < 6:
+                time.sleep(0.01)
+        for thread in threads:
+            thread.join()
+
+    with_chat(None, race, max_concurrency=1)
+    assert [r.prompt for r in server.requests] == [f"{n} left" for n in (4, 3, 2, 2, 1, 1)]
+
+
 def test_a_map_reports_its_earliest_failure():
     def fail_from_three(number):
         if number >= 3:

@@ -94,4 +94,4 @@ def _bag_of_words(text: str) -> bytes:
     words = text[:_CHARACTERS_EMBEDDED].lower().encode(errors="replace").split() or [b""]
     codes = np.fromiter(map(zlib.crc32, words), np.int64, len(words))
     counts = np.bincount(codes % DIMENSIONS, minlength=DIMENSIONS)
-    return (counts / np.sqrt(counts @ counts)).astype("<f4").tobytes()
+    return bytes((counts / np.sqrt(counts @ counts)).astype("<f4"))

@@ -14,8 +14,8 @@ from memory_toolkits.inference_utils.backend import Backend
 from memory_toolkits.inference_utils.endpoints import Connection
 from memory_toolkits.inference_utils.gateway import Gateway
 from memory_toolkits.layers.atommem import AtomMem
+from memory_toolkits.layers.atommem.config import AtomMemConfig
 from memory_toolkits.layers.services import Services
-from memory_toolkits.layers.settings import make_config
 from memory_toolkits.types import Query, Trajectory, Turn
 
 _TURNS_A_STEP, _QUERIES = 32, 150
@@ -62,12 +62,12 @@ def atommem_cpu(bench: Bench) -> list[Row]:
     dataset = open_dataset("LoCoMo", bench.locomo())
     trajectories = [dataset.load(index) for index in range(len(dataset))]
     turns, rows = _one_history(trajectories), []
-    config = make_config(AtomMem, {"llm_model": CHAT_MODEL, "embedder": EMBEDDER})
+    config = AtomMemConfig.model_validate({"llm_model": CHAT_MODEL, "embedder": EMBEDDER})
     with _ScriptedGateway(environment=_NO_ENDPOINT) as gateway, gateway.scope() as scope:
         layer = AtomMem(config, Services(config, scope, trajectory_id="all", scratch=bench.scratch))
         layer.services.embedder.embed(["Loads the vocabulary."])
         for size, target, asked in ((600, 10, trajectories[:1]), (6000, 30, trajectories)):
-            rows.append(_grow(layer, turns, size // 200 if bench.quick else size))
+            rows.append(_grow(layer, turns, size // 600 if bench.quick else size))
             queries = [question.query for each in asked for question in each.questions]
             rows.append(_search(layer, queries[:: max(1, len(queries) // _QUERIES)], target))
     return rows

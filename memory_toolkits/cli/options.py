@@ -41,13 +41,17 @@ def add_gateway_options(parser: argparse.ArgumentParser) -> None:
     add("--max-concurrency", type=_count, metavar="N", help="requests in flight (default 16)")
     add("--request-timeout", type=_positive, metavar="S", help="seconds for a reply (default 120)")
     add("--retry-seconds", type=_positive, metavar="S", help="patience with a fault (default 40)")
+    add("--device", metavar="NAME", help="for local: models: cpu (default), cuda, cuda:N or mps")
     add("--max-cost", type=_dollars, metavar="DOLLARS", help="stop before spending more in all")
     add("--prices", type=Path, metavar="FILE", help="prices that add to the built-in table")
 
 
 def gateway_settings(args: argparse.Namespace) -> GatewaySettings:
     names = ("api_config_path", "max_concurrency", "request_timeout", "retry_seconds", "max_cost")
-    given = {name: getattr(args, name) for name in names} | {"prices_path": args.prices}
+    given = {name: getattr(args, name) for name in names} | {
+        "prices_path": args.prices,
+        "device": args.device,
+    }
     return GatewaySettings(**{name: value for name, value in given.items() if value is not None})
 
 

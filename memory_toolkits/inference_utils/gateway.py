@@ -1,6 +1,5 @@
 """What all calls of a process share: backends, the concurrency limit, the ledger and the stop."""
 
-import json
 import os
 import sys
 import threading
@@ -20,7 +19,7 @@ from memory_toolkits.inference_utils.prices import PriceTable, read_prices
 from memory_toolkits.inference_utils.scope import Scope
 from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.inference_utils.spend import Ledger, require_price
-from memory_toolkits.inference_utils.tokens import TokenCounter, hub_file, runs_in_process
+from memory_toolkits.inference_utils.tokens import TokenCounter, runs_in_process
 from memory_toolkits.inference_utils.usage import Tally
 from memory_toolkits.results import Usage
 from memory_toolkits.storage import to_json
@@ -56,7 +55,7 @@ class Gateway:
         self._configured = load_api_config(path, environment) if path else ()
         self._ledger: Ledger | None = None
         self._default_account = ""
-        self._backends: dict[tuple[str, Any], Backend] = {}
+        self._backends: dict[tuple[str, Connection], Backend] = {}
         self._addresses: dict[tuple[str, Connection], list[str]] = {}
         self._embedders: dict[tuple[str, str], InProcessEmbedder] = {}
         self._counters: dict[str | None, TokenCounter] = {}
@@ -129,7 +128,9 @@ class Gateway:
         return self._addresses[model, connection]
 
     def backend(self, model: str, connection: Connection) -> Backend:
-        key = (model, connection.device if runs_in_process(model) else connection)
+        if runs_in_process(model):
+            connection = Connection(device=self.settings.device or connection.device)
+        key = (model, connection)
         with self._lock:
             if key not in self._backends:
                 self._backends[key] = self._make_backend(model, connection)
@@ -140,6 +141,7 @@ class Gateway:
 
         if not model.startswith("local:"):
             raise InputError(f"'{model}' cannot embed. Use local:REPO or an endpoint's model.")
+        device = self.settings.device or device
         with self._lock:
             if (model, device) not in self._embedders:
                 self._embedders[model, device] = SentenceEmbedder(model.partition(":")[2], device)
@@ -161,11 +163,9 @@ class Gateway:
         price = self.prices.price(model)
         if (price and price.window) or not runs_in_process(model):
             return price.window if price else None
-        try:
-            config = json.loads(hub_file(model.partition(":")[2], "config.json").read_bytes())
-            return int(config["max_position_embeddings"])
-        except Exception:  # Loading the model will name what is wrong with it.
-            return None
+        from memory_toolkits.inference_utils.in_process.loading import read_context_window
+
+        return read_context_window(model.partition(":")[2])
 
     def embedding_cache(self, folder: Path) -> EmbeddingCache:
         with self._lock:

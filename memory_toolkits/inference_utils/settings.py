@@ -12,4 +12,5 @@ class GatewaySettings:
     retry_seconds: float = 40.0  # How long one request may wait between its attempts, in all.
     max_cost: float | None = None  # Dollars.
     prices_path: Path | None = None
+    device: str | None = None  # For all `local:` models, whatever a layer's `use_gpu` says.
     tokenizer: str | None = None  # Counts tokens where a server reports none.

@@ -101,6 +101,7 @@ class Experiment(BaseModel):
     judge_batch_size: PositiveInt | None = None
     request_timeout: PositiveFloat = GatewaySettings.request_timeout
     retry_seconds: PositiveFloat = GatewaySettings.retry_seconds
+    device: str | None = None
     tokenizer_path: str | None = None
     max_cost: NonNegativeFloat | None = None
     prices: _UserPath | None = None
@@ -149,5 +150,6 @@ class Experiment(BaseModel):
             retry_seconds=self.retry_seconds,
             max_cost=self.max_cost,
             prices_path=self.prices,
+            device=self.device,
             tokenizer=self.tokenizer_path,
         )

@@ -62,7 +62,7 @@ def _isolate() -> None:
     for name in list(os.environ):
         if name.startswith(("OPENAI_", "OPENROUTER_", "ATOMMEM_")):
             del os.environ[name]
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package is compiled.
     if (vocabulary := REPOSITORY / ".cache" / "tiktoken").is_dir():
         os.environ.setdefault("TIKTOKEN_CACHE_DIR", str(vocabulary))

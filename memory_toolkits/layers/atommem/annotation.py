@@ -19,6 +19,8 @@ from memory_toolkits.layers.atommem.records import Fact, Source
 from memory_toolkits.layers.atommem.words import ROLES, clean_keywords, people_named
 from memory_toolkits.types import Turn
 
+_YEARS_OF_A_LIFE = 100
+
 
 class Annotation(BaseModel):
     people: list[str]
@@ -68,6 +70,12 @@ def annotate(
         draft.fact,
         people=people_named([*speakers, *reply.people], text),
         keywords=clean_keywords(topics, config.max_keywords),
-        event_date=clean_date(reply.event_date),
+        event_date=_unless_invented(clean_date(reply.event_date), text, turn),
     )
     return Draft(fact, needs_profile=reply.lasting and bool(fact.people))
+
+
+def _unless_invented(date: str, text: str, turn: Turn) -> str:
+    """Small models date an undated fact to any year. A distant one must stand in the fact."""
+    is_distant = date and turn.time and abs(int(date[:4]) - turn.time.year) > _YEARS_OF_A_LIFE
+    return "" if is_distant and date[:4] not in text else date

@@ -9,6 +9,7 @@ ItemT = TypeVar("ItemT")
 
 ROLES = frozenset({"user", "assistant", "system"})  # What a chat calls those who have no name.
 FIRST_PERSON = frozenset({"i", "me", "my", "mine", "myself"})
+_PRONOUNS = FIRST_PERSON | {"you", "he", "him", "she", "her", "it", "we", "us", "they", "them"}
 
 # `#` and `+` stay, or C# and C++ would both become C.
 _WRAPPING = re.sub("[#+]", "", string.punctuation) + " “”‘’«»„…。，、「」（）"
@@ -47,7 +48,7 @@ def people_named(names: Iterable[str], text: str) -> tuple[str, ...]:
     return tuple(
         name
         for name in clean_names(names)
-        if name.casefold() not in FIRST_PERSON and _mentions(text, name)
+        if name.casefold() not in _PRONOUNS and _mentions(text, name)
     )
 
 

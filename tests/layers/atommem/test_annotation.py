@@ -1,0 +1,22 @@
+"""What small models were seen to get wrong."""
+
+from datetime import datetime
+
+import pytest
+
+from memory_toolkits.layers.atommem import AtomMem
+from memory_toolkits.types import Turn
+from tests.support.atommem_replies import step_of
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [("She told Ines about the mill.", ""), ("She told Ines the mill dates from 1756.", "1756")],
+)
+def test_pronouns_and_invented_years_are_dropped(make_layer, server, text, kept):
+    annotation = {"people": ["She"], "keywords": ["mill"], "event_date": "1756", "lasting": False}
+    server.reply = lambda body: {"facts": [text]} if step_of(body) == "extract" else annotation
+    layer = make_layer(AtomMem)
+    layer.add_message(Turn("t1", "Ines", "About the mill.", datetime(2023, 5, 8)))
+    [fact] = layer.store.facts
+    assert (fact.people, fact.event_date) == (("Ines",), kept)

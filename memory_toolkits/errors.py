@@ -26,6 +26,10 @@ class FatalError(MemtkError):
     """Going on is pointless: a bad key, an unknown model, no quota, the spend cap, a full disk."""
 
 
+class LocalLimitError(FatalError):
+    """The spend cap or the disk: no fault of an endpoint's or an item's."""
+
+
 class TransientError(MemtkError):
     """A passing fault outlasted its retries. The same work may succeed later."""
 
@@ -42,9 +46,9 @@ class ItemError(MemtkError):
         return f"{self.kind}: {self.detail}" if self.detail else self.kind
 
 
-def disk_error(error: OSError) -> FatalError:
+def disk_error(error: OSError) -> LocalLimitError:
     place = f" ({error.filename})" if error.filename else ""
-    return FatalError(
+    return LocalLimitError(
         f"A file cannot be written or read{place}: {error.strerror or error}. "
         "Free some space or mend the permissions, then run the same command again."
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from memory_toolkits.errors import FatalError, InputError
+from memory_toolkits.errors import InputError, LocalLimitError
 from memory_toolkits.inference_utils.journal import JournalWriter, decode_line
 from memory_toolkits.inference_utils.prices import PriceTable
 from memory_toolkits.results import Usage
@@ -81,11 +81,11 @@ class Ledger:
                     raise self._cap_reached(cap, dollars)
                 self._changed.wait()  # Calls under way will cost less than is held for them.
 
-    def _cap_reached(self, cap: float, next_call: float) -> FatalError:
+    def _cap_reached(self, cap: float, next_call: float) -> LocalLimitError:
         message = f"The spend cap of ${cap:g} is reached: these layers have cost ${self._paid:.4f}"
         if held := sum(self._holds.values()):
             message += f", ${held:.4f} is held for calls of other or killed processes,"
-        return FatalError(
+        return LocalLimitError(
             f"{message} and the next call could cost ${next_call:.4f}. Raise --max-cost to go on."
         )
 

@@ -2,15 +2,13 @@
 
 from contextlib import AbstractContextManager
 
-from memory_toolkits.errors import InputError, MemtkError, disk_error
+from memory_toolkits.errors import InputError, LocalLimitError, MemtkError, disk_error
 from memory_toolkits.inference_utils.backend import CHAT
 from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.layers.atommem import AtomMemConfig
 from memory_toolkits.layers.services import Services
 from memory_toolkits.live.settings import extractor_name
 
-# A trivial request could slip under the cap, and it needs no disk.
-_LOCAL_FAULTS = ("The spend cap of", "cannot be written or read")
 _TRIVIAL_REQUEST = {"messages": [{"role": "user", "content": "Say OK."}], "max_tokens": 16}
 
 
@@ -18,8 +16,8 @@ def is_at_fault(
     error: Exception, models: AbstractContextManager[Services], config: AtomMemConfig
 ) -> bool:
     """Whether a message's failure is its own: the same models answer a trivial request."""
-    if isinstance(error, InputError | OSError) or any(cue in str(error) for cue in _LOCAL_FAULTS):
-        return False
+    if isinstance(error, InputError | LocalLimitError | OSError):
+        return False  # A trivial request could slip under the cap, and it needs no disk.
     try:
         with models as services:
             extractor = services.chat_model(

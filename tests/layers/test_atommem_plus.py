@@ -53,7 +53,7 @@ def test_a_saved_memory_needs_no_facts_file_and_can_hide_its_facts(build, make_l
 
 def test_extraction_is_the_only_chat_call(build, server):
     def reply(body):
-        about_pip = body["messages"][-1]["content"].rstrip().endswith(TEXTS[1])
+        about_pip = f"Message from Ana: {TEXTS[1]}" in body["messages"][-1]["content"]
         return {"facts": FACTS["D1:2"] if about_pip else []}
 
     server.reply = reply

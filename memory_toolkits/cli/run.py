@@ -7,7 +7,12 @@ from memory_toolkits.cli import options
 
 # Sized so that a 360M model on two cores finishes within minutes.
 DEMO = {
-    "layers": ["FullContext", "NaiveRAG", "HybridRAG", "AtomMem"],
+    "layers": [
+        "FullContext",
+        "NaiveRAG",
+        "HybridRAG",
+        {"memory_type": "AtomMem", "settings": {"facts_per_passage": 2, "max_event_matches": 1}},
+    ],
     "end_idx": 1,
     "max_questions": 4,
     "top_k": 3,

@@ -27,7 +27,8 @@ def large_file(bench: Bench) -> list[Row]:
         Row(
             f"NaiveRAG on the last {size} of {histories} histories in a "
             f"{path.stat().st_size / _GIGABYTE:.2f} GB file",
-            f"{run.peak_bytes / _GIGABYTE:.2f} GB at the peak; {run.seconds:.1f} s",
+            f"{run.peak_bytes / _GIGABYTE:.2f} GB at the peak; "
+            f"{run.seconds:.1f} s ({run.cpu_seconds:.1f} s of CPU)",
             f"{sum(entry.texts for entry in run.log):,} texts embedded",
             "1 GB",
             run.peak_bytes < _GIGABYTE,

@@ -21,7 +21,7 @@ DEMO = {
 }
 _SMALL_MODEL = (
     "SmolLM2-360M answers and judges here. So small a model only demonstrates the pipeline: "
-    "its scores say nothing about the layers."
+    "it accepts nearly any answer as a judge, and its scores say nothing about the layers."
 )
 _REAL_RUN = """For a real run (add --dry-run to see its cost first):
   memtk download locomo

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from memory_toolkits import FatalError, InputError, LiveMemory
 from memory_toolkits.inference_utils.in_process import sentence_embedder, transformers_chat
 from memory_toolkits.inference_utils.in_process.chat_bodies import completion
-from memory_toolkits.layers.atommem import AtomMem
+from memory_toolkits.layers.atommem import AtomMem, retriever
 from memory_toolkits.live import gateways, saving
 from memory_toolkits.live.folder import UserFolder
 from memory_toolkits.live.settings import DEFAULT_MODEL
@@ -86,6 +86,36 @@ def test_as_of_shows_what_was_known_then(open_memory, server):
     earlier = memory.recall("Where is my flat?", as_of="2023-12-31").model_dump_json()
     assert "Ghent" in earlier and "Porto" not in earlier
     assert memory.recall("Where is my flat?", as_of=date(2022, 1, 1)).memories == []
+
+
+def test_as_of_hides_later_keywords_and_profiles_that_pool_later_facts(open_memory, server):
+    pooled = {"content": "Has a greyhound and an axolotl.", "keywords": [], "evidence": [1, 2]}
+
+    def reply(body):
+        step = atommem_replies.step_of(body)
+        if step == "conflict" and "New fact: user said: I keep a whippet" in str(body):
+            return {"contradiction": True, "number": 1}
+        return {"profiles": [pooled]} if step == "propose_profiles" else live_reply(body)
+
+    server.reply = reply
+    memory = open_memory(conflict_threshold=0)
+    memory.add("I keep a greyhound.", time="2023-01-01")
+    memory.add("An axolotl swims here.", time="2024-01-01")
+    memory.flush_profiles()
+    memory.add("I keep a whippet.", time="2024-02-01")
+    assert memory.contents().facts[0].superseded and memory.recall("What do I keep?").profiles
+    earlier = open_memory().recall("What do I keep?", as_of="2023-06-01").model_dump_json()
+    assert "greyhound" in earlier and "axolotl" not in earlier and "whippet" not in earlier
+
+
+def test_the_graph_is_indexed_again_only_after_a_change(open_memory, monkeypatch):
+    built, links = [], retriever.Links
+    monkeypatch.setattr(retriever, "Links", lambda store: built.append(1) or links(store))
+    memory = open_memory()
+    for count, text in enumerate(["I keep a greyhound.", "An axolotl swims here."], 1):
+        memory.add(text)
+        assert memory.recall("What do I keep?").facts and memory.recall("Which pet?").facts
+        assert len(built) == count
 
 
 def test_prompts_hold_the_messages_time_and_not_the_clocks(open_memory, server):

@@ -102,8 +102,10 @@ class ProfileMerger:
         return profile.history[max(0, len(profile.history) - self.config.profile_versions_shown) :]
 
     def _apply(self, decision: Decision, profile: Profile, candidate: Candidate) -> None:
-        content = " ".join((decision.content or "").split()) or candidate.claim.content
-        claim = replace(candidate.claim, content=content)
+        claim = candidate.claim
+        if content := " ".join((decision.content or "").split()):  # It may keep stored claims.
+            recorded = max(version.recorded for version in (claim, *profile.versions))
+            claim = replace(claim, content=content, recorded=recorded)
         target = dict(enumerate(self._shown_history(profile), start=1)).get(decision.version or 0)
         if decision.action == "confirm":
             updated = timeline.confirm(profile, claim, target)

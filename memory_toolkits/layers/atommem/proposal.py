@@ -77,5 +77,8 @@ def _candidate(attribute: Attribute, facts: Sequence[Fact], config: AtomMemConfi
     evidence = picked(attribute.evidence, facts)
     earliest, _ = span_of(fact.event_date or fact.recorded for fact in evidence) or ("", "")
     start = date_stated_in(attribute.content) or earliest
-    claim = Version(attribute.content, tuple(fact.id for fact in evidence), start)
+    recorded = max(fact.recorded for fact in evidence)
+    claim = Version(
+        attribute.content, tuple(fact.id for fact in evidence), start, recorded=recorded
+    )
     return Candidate(claim, clean_keywords(attribute.keywords, config.max_keywords))

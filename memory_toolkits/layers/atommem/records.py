@@ -24,6 +24,7 @@ class Superseded:
     sources: tuple[Source, ...]
     recorded: str
     event_date: str
+    keywords: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +55,7 @@ class Fact:
             sources=old.sources,
             recorded=old.recorded,
             event_date=old.event_date,
+            keywords=old.keywords,
             superseded=self.superseded[:-1],
         ).as_of(day)
 
@@ -85,6 +87,7 @@ class Version:
     evidence: tuple[str, ...]  # Fact ids.
     valid_from: str = ""
     valid_to: str = ""
+    recorded: str = ""  # The day by which all that its wording tells had been said.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,9 @@
 """Retrieval from end to end: intent -> recall -> local graph -> walk, and profiles on top."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import date
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from memory_toolkits.layers.atommem.recollection import (
     Recollection,
     Trace,
 )
-from memory_toolkits.layers.atommem.records import Event, Profile, Version
+from memory_toolkits.layers.atommem.records import Event, Version
 from memory_toolkits.layers.atommem.store import Store
 from memory_toolkits.layers.atommem.table import Mask, Vector
 from memory_toolkits.layers.atommem.timeline import version_at
@@ -28,6 +30,8 @@ from memory_toolkits.layers.services import Services
 from memory_toolkits.types import Query
 
 _END_OF_TIME = day_of(date.max)
+# Kept by store, since a live memory makes a new retriever for each question.
+_links_of: WeakKeyDictionary[Store, Links] = WeakKeyDictionary()
 
 
 class Retriever:
@@ -38,7 +42,6 @@ class Retriever:
         self.config = config
         self.services = services
         self._vectors: dict[str, Vector] = {}
-        self._links: Links | None = None
 
     def prepare(self, queries: Iterable[Query]) -> None:
         """Embed the coming questions in one batch."""
@@ -104,13 +107,14 @@ class Retriever:
         self, start: Mapping[str, float], intent: Intent, found: Recall, known: Mask
     ) -> Trace:
         facts, config = self.store.facts, self.config
-        if self._links is None or self._links.revision != self.store.revision:
-            self._links = Links(self.store)
-        allowed = known & self._links.compatible_with(found.filter.people)
+        links = _links_of.get(self.store)
+        if links is None or links.revision != self.store.revision:
+            links = _links_of[self.store] = Links(self.store)
+        allowed = known & links.compatible_with(found.filter.people)
         if found.filter.dates:
             allowed &= facts.dated_in(found.filter.dates)
         rows = [facts.row_of[fact_id] for fact_id in start]
-        graph = local_graph(rows, allowed, Edges(self._links, intent.keywords, config), config)
+        graph = local_graph(rows, allowed, Edges(links, intent.keywords, config), config)
         restart = np.zeros(len(graph.rows))
         restart[np.searchsorted(graph.rows, rows)] = restart_shares(list(start.values()), config)
         mass = walk(transitions(graph.channels, config), restart, config)
@@ -128,17 +132,21 @@ class Retriever:
         profiles = self.store.profiles
         scores = profiles.hybrid(vector, intent.keywords, self.config)
         best = profiles.best(scores, profiles.naming(intent.people), self.config.recalled_profiles)
-        return [
-            RecalledProfile(profiles[each], version, score, self.store.turn_ids(version.evidence))
-            for each, score in best.items()
-            if (version := self._version(profiles[each], intent, day))
-        ]
+        recalled = []
+        for each, score in best.items():
+            profile = profiles[each]
+            version = version_at(profile, intent.dates or [day])
+            if version and self._known_by(version, day):
+                history = tuple(old for old in profile.history if self._known_by(old, day))
+                turn_ids = self.store.turn_ids(version.evidence)
+                recalled.append(
+                    RecalledProfile(replace(profile, history=history), version, score, turn_ids)
+                )
+        return recalled
 
-    def _version(self, profile: Profile, intent: Intent, day: str) -> Version | None:
-        version = version_at(profile, intent.dates or [day])
-        if version and any(self._said_by([fact_id], day) for fact_id in version.evidence):
-            return version
-        return None
+    def _known_by(self, version: Version, day: str) -> bool:
+        """A later fact may have confirmed the version, but must not have shaped its wording."""
+        return version.recorded <= day and any(self._said_by([f], day) for f in version.evidence)
 
     def _said_by(self, fact_ids: Iterable[str], day: str) -> bool:
         return all(self.store.facts[fact_id].as_of(day) for fact_id in fact_ids)

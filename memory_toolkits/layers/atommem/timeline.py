@@ -33,7 +33,7 @@ def update_history(profile: Profile, claim: Version, target: Version | None = No
     old = target if target in profile.history else _covering(profile, [claim.valid_from])
     if old is None:
         return _rechained(profile, claim, [*profile.history, claim, profile.current])
-    corrected = replace(_supported(old, claim), content=claim.content)
+    corrected = replace(_supported(old, claim), content=claim.content, recorded=claim.recorded)
     return _rechained(profile, claim, _swapped(profile, old, corrected))
 
 

@@ -55,5 +55,7 @@ def repeated(stored: Fact, new: Fact) -> Fact:
 
 def superseded(stored: Fact, new: Fact) -> Fact:
     """The new statement in the old one's place, under its id and in its events."""
-    old = Superseded(stored.text, stored.sources, stored.recorded, stored.event_date)
+    old = Superseded(
+        stored.text, stored.sources, stored.recorded, stored.event_date, stored.keywords
+    )
     return replace(new, id=stored.id, people=stored.people, superseded=(*stored.superseded, old))

@@ -121,6 +121,20 @@ def test_a_profile_as_of_a_day_cites_that_versions_turns(tell, script):
     assert [(p.version.content, p.turn_ids) for p in found.profiles] == [(NURSE, ("T1",))]
 
 
+def test_as_of_shows_a_profile_confirmed_later_but_no_wording_learnt_later(tell, script):
+    def known_in(year):
+        found = tell.layer.retriever.retrieve(Query("Ada's job?"), 5, as_of=date(year, 6, 1))
+        return [[version.content for version in p.profile.versions] for p in found.profiles]
+
+    script.intend(people=["Ada"], needs_traits=True)
+    past = "Ada works as a doctor in 2015."
+    tell(NURSE, "2022-01-01")
+    tell(past, "2023-01-01", "update_history")
+    assert (known_in(2020), known_in(2023)) == ([[NURSE]], [[past, NURSE]])
+    tell("Ada works as a nurse, by night since 2020.", "2024-01-01", "update_current")
+    assert known_in(2020) == []
+
+
 def test_a_batch_runs_when_it_is_full_and_at_the_end(make_layer, script):
     layer = make_layer(AtomMem, profile_batch_size=3)
     texts = ["Ada rows.", "Ben is Ada's son.", "Ada paints gates.", "Ada hates figs."]

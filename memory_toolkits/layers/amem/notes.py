@@ -81,7 +81,9 @@ class NoteStore:
         """Best first; of two equally near notes, the older."""
         if not self.notes:
             return []
-        return [self.notes[row] for row in np.argsort(-(self.vectors @ vector), kind="stable")[:k]]
+        # Unlike `@`, this gives equal rows exactly equal scores, wherever they lie.
+        cosines = np.einsum("ij,j->i", self.vectors, vector)
+        return [self.notes[row] for row in np.argsort(-cosines, kind="stable")[:k]]
 
     def similarity(self, note: Note, vector: Vectors) -> float:
         return float(self.vectors[self._rows[note.id]] @ vector)

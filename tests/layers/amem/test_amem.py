@@ -8,6 +8,7 @@ import pytest
 
 from memory_toolkits.errors import FatalError, InputError, WorkspaceError
 from memory_toolkits.layers.amem import AMem
+from memory_toolkits.layers.amem.notes import Note, NoteStore
 from memory_toolkits.layers.base import Workload
 from memory_toolkits.layers.config import Affects
 from memory_toolkits.layers.settings import make_config
@@ -324,3 +325,11 @@ def test_the_forecast_has_the_calls_and_nearly_the_input_of_a_real_build(server,
         assert expected[step].calls == len(bodies)
         sent = sum(count(prompt_of(body)) for body in bodies)
         assert expected[step].input_tokens == pytest.approx(sent, rel=0.45)
+
+
+def test_equally_near_notes_come_oldest_first():
+    random = np.random.default_rng(0)
+    vector, store = random.normal(size=384).astype(np.float32), NoteStore()
+    for number in range(40):
+        store.add(Note(f"note-{number}", f"t{number}", "Thanks!"), vector)
+        assert store.nearest(random.normal(size=384).astype(np.float32), 40) == store.notes

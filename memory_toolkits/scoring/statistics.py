@@ -101,7 +101,7 @@ def holm(p_values: Sequence[float | None]) -> list[float | None]:
 
 
 def tie_letters(count: int, different: Iterable[tuple[int, int]]) -> list[str]:
-    """Letters for each of `count` rows, such that two rows share one unless they are `different`."""
+    """Letters for each of `count` rows: two rows share one unless they are `different`."""
     alike = [set(range(count)) for _ in range(count)]
     for first, second in different:
         alike[first].discard(second)

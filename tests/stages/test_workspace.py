@@ -94,6 +94,7 @@ def test_no_key_and_no_pickle_is_in_any_output(server, tmp_path):
     config = tmp_path / "config.json"
     config.write_text(json.dumps({"llm_api_key": keys[1], "embedding_api_key": keys[2]}))
     command = ["run", *layer_flags(*SEVEN_LAYERS), *MODELS, "--config-path", config, "--end-idx=1"]
+    command += ["--qa-model", "gpt-4o"]  # Not the layers' model, so it has the environment's key.
     server.reply = scripted_replies
     outputs = []
     for error in ((400, "content_filter"), (401, "invalid_api_key")):

@@ -11,7 +11,7 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from memory_toolkits.cli.process import tune_memory
+from memory_toolkits.cli.process import hide_deprecations, tune_memory
 from memory_toolkits.errors import FatalError, MemtkError, disk_error
 from memory_toolkits.inference_utils.environment import load_env_file
 from memory_toolkits.inference_utils.secrets import redact
@@ -107,6 +107,7 @@ def console(*command: str) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A scheduler's stop is a Ctrl-C.
     logging.getLogger("memory_toolkits").propagate = False  # Libraries configure the root logger.
     tune_memory()
+    hide_deprecations()
     status = main([*command, *sys.argv[1:]])
     if status in (1, INTERRUPTED):
         # Abandoned threads may be inside torch or a library, and would abort a normal exit.

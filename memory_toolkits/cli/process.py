@@ -3,7 +3,9 @@
 import gc
 import os
 import sys
+import warnings
 from contextlib import suppress
+from typing import Any
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
 
@@ -17,3 +19,14 @@ def tune_memory() -> None:
             import ctypes
 
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
+
+
+def hide_deprecations() -> None:
+    """They are libraries' notes to each other. A filter would not hold: threads reset filters."""
+    show = warnings.showwarning
+
+    def show_others(message: Any, category: type[Warning], *place: Any, **options: Any) -> None:
+        if not issubclass(category, DeprecationWarning):
+            show(message, category, *place, **options)
+
+    warnings.showwarning = show_others

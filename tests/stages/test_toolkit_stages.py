@@ -240,3 +240,17 @@ def test_run_baseline_does_not_rerun_the_ranges_that_succeeded(server, tmp_path)
     server.requests.clear()
     assert run_baseline(*MODELS, "--rerun", API_KEYS="sk-one,sk-two", **variables).returncode == 0
     assert {request.key for request in server.requests} == {"sk-two"}
+
+
+@pytest.mark.skipif(not Path("/proc/self/cmdline").exists(), reason="Needs /proc.")
+def test_run_baseline_puts_no_key_on_a_command_line(server, tmp_path):
+    seen = []
+
+    def look_at_the_process(request):
+        pid = (tmp_path / "naiverag_logs/process_1.pid").read_text().strip()
+        seen.append(Path(f"/proc/{pid}/cmdline").read_text())
+
+    server.intercept = look_at_the_process
+    run_baseline(*MODELS, cwd=tmp_path, RANGES="0 1", API_KEYS="sk-only-range")
+    assert "memory_construction.py" in seen[0]
+    assert "sk-only-range" not in seen[0]

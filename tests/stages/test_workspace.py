@@ -109,6 +109,7 @@ def test_no_key_and_no_pickle_is_in_any_output(server, tmp_path):
     assert {request.key for request in server.requests} == set(keys)
     files = [path for path in (tmp_path / "runs").rglob("*") if path.is_file()]
     everything = b"".join(map(Path.read_bytes, files)) + str(outputs).encode()
+    assert "Deprecated" not in str(outputs)
     assert b"Refused for [key]" in everything
     assert b"0123456789" not in everything.replace(b"0123456789abcdef", b"")
     assert not [path for path in files if path.suffix in (".pkl", ".pickle")]

@@ -54,9 +54,11 @@ class ProfileMerger:
         nearest = [(self.profiles[profile_id], score) for profile_id, score in best.items()]
         verdict = self._decide(candidate, nearest)
         decisions = {d.profile: d for d in verdict.decisions if 1 <= d.profile <= len(nearest)}
-        for place, decision in decisions.items():
+        applied = [
             self._apply(decision, nearest[place - 1][0], candidate)
-        if verdict.add_as_new or not decisions:
+            for place, decision in decisions.items()
+        ]
+        if verdict.add_as_new or not any(applied):
             self._add(candidate, vector)
 
     def _decide(self, candidate: Candidate, nearest: Sequence[tuple[Profile, float]]) -> Merge:
@@ -101,7 +103,8 @@ class ProfileMerger:
     def _shown_history(self, profile: Profile) -> tuple[Version, ...]:
         return profile.history[max(0, len(profile.history) - self.config.profile_versions_shown) :]
 
-    def _apply(self, decision: Decision, profile: Profile, candidate: Candidate) -> None:
+    def _apply(self, decision: Decision, profile: Profile, candidate: Candidate) -> bool:
+        """False if the decision would make a claim about the past the current version."""
         claim = candidate.claim
         if content := " ".join((decision.content or "").split()):  # It may keep stored claims.
             recorded = max(version.recorded for version in (claim, *profile.versions))
@@ -110,6 +113,8 @@ class ProfileMerger:
         if decision.action == "confirm":
             updated = timeline.confirm(profile, claim, target)
         elif decision.action == "update_history":
+            if not target and not timeline.can_precede(claim, profile):
+                return False
             updated = timeline.update_history(profile, claim, target)
         else:
             updated = timeline.update_current(profile, claim)
@@ -120,6 +125,7 @@ class ProfileMerger:
             vector = self.asker.services.embedder.embed([updated.current.content])[0]
         self.profiles.put(updated, vector)
         self.changed.add(updated.id)
+        return True
 
     def _add(self, candidate: Candidate, vector: Vector) -> None:
         profile = Profile(

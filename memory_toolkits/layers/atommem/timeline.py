@@ -48,6 +48,12 @@ def starts_earlier(claim: Version, other: Version) -> bool:
     return bool(claim.valid_from) and _start(claim) < _start(other)
 
 
+def can_precede(claim: Version, profile: Profile) -> bool:
+    """False for a claim such as "used to row", which is dated only by the day it was said."""
+    both_dated = claim.valid_from and profile.current.valid_from
+    return not both_dated or starts_earlier(claim, profile.current)
+
+
 def _covering(profile: Profile, dates: Sequence[str]) -> Version | None:
     for version in profile.history:
         if any(_start(version) <= first_day(date) < first_day(version.valid_to) for date in dates):

@@ -82,6 +82,15 @@ def test_update_history_corrects_the_version_that_covers_its_date(tell):
     assert old == ("Ada works as a midwife.", "2020-01-01", "2022-01-01", "F1", "F3")
 
 
+@pytest.mark.parametrize("said_on", ["2020-01-01", "2022-01-01"])
+def test_a_past_claim_without_a_date_of_its_own_never_becomes_current(tell, said_on):
+    past = "Ada used to work as a doctor."
+    assert tell(past, said_on, "update_history") == [
+        [(NURSE, "2020-01-01", "", "F1")],
+        [(past, said_on, "", "F2")],
+    ]
+
+
 def test_an_undated_history_update_only_adds_evidence(tell):
     assert tell(DOCTOR, None, "update_history") == [[(NURSE, "2020-01-01", "", "F1", "F2")]]
 

@@ -22,11 +22,8 @@ class Speakers:
         self._roles = np.array([turn.role for turn in turns], dtype=object)
         self._has_assistant = any(turn.role == "assistant" for turn in turns)
         self._stop_words = stop_words
-        self._patterns = {
-            speaker: _name_pattern(speaker)
-            for speaker in sorted({turn.speaker for turn in turns})
-            if speaker.strip()
-        }
+        names = sorted({turn.speaker for turn in turns if turn.speaker.strip()})
+        self._patterns = {name: _name_pattern(name, names) for name in names}
 
     def asked_about(self, question: str) -> Scores:
         """1 for the turns of those whom the question names, or calls "I" or "you" in a chat."""
@@ -59,10 +56,11 @@ class Speakers:
         return match.start() > 0 and not match["name"].islower()
 
 
-def _name_pattern(speaker: str) -> re.Pattern[str]:
-    """The whole name, or one of its longer words, with any possessive ending."""
+def _name_pattern(speaker: str, everyone: Sequence[str]) -> re.Pattern[str]:
+    """The whole name, or a longer word of it that nobody shares, with any possessive ending."""
+    shared = {word for other in everyone if other != speaker for word in other.casefold().split()}
     parts = [word for word in speaker.split() if len(word) > 2 and word.isalpha()]
     # "Speaker 1" and "Agent B" are labels: their first word singles out nobody.
-    names = [speaker.strip(), *(parts if parts == speaker.split() else [])]
-    choices = "|".join(map(re.escape, names))
+    own = [word for word in parts if word.casefold() not in shared and parts == speaker.split()]
+    choices = "|".join(map(re.escape, [speaker.strip(), *own]))
     return re.compile(rf"(?<!{_LETTER})(?P<name>{choices})(?:['’]s)?(?!{_LETTER})", re.IGNORECASE)

@@ -42,6 +42,7 @@ def speakers_of(*names):
     [
         (("Ana", "Bo"), "Where is Ana's banana?", [1, 0], "Where is banana?"),
         (("Ana Ruiz", "Bo", "Cy"), "Did Ruiz meet Cy?", [1, 0, 1], "Did meet ?"),
+        (("Ana Ruiz", "Ben Ruiz"), "Where is Ben Ruiz?", [0, 1], "Where is ?"),
         (("Will", "Bo"), "Will Bo say he will?", [0, 1], "Will say he will?"),
         (("Will", "Bo"), "Where is Will going?", [1, 0], "Where is going?"),
         (("Bill", "Bo"), "who paid, bill?", [1, 0], "who paid, bill?"),

@@ -185,6 +185,13 @@ def test_a_sweep_builds_once_and_holds_every_row_to_its_budget(memtk, server):
     assert len(server.chats) == total([rows_by_layer()["AtomMem"]], "calls")
 
 
+def test_an_ablation_run_alone_does_not_pass_for_the_whole_layer(memtk):
+    ablations = ["--set", "variant=flat", "--set", "update_neighbors=false"]
+    memtk("run", *layer_flags("AtomMem", "A-MEM"), *MODELS, "--retrieval-only", *ablations)
+    labels = {row["label"] for row in leaderboard_rows("runs")}
+    assert labels == {"AtomMem (variant=flat)", "A-MEM (no evolution)"}
+
+
 def test_the_controls_are_the_floor_and_ceiling_of_recall(memtk):
     memtk("run", *layer_flags("Oracle", "NoMemory"), "--retrieval-only", "--top-k", 1)
     recall = {name: row["metrics"]["evidence_recall"] for name, row in rows_by_layer().items()}

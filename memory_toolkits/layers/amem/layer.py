@@ -87,6 +87,11 @@ class AMem(MemoryLayer[AMemConfig]):
         }
 
     @classmethod
+    def label_suffix(cls, config: AMemConfig) -> str:
+        parts = {"links": config.generate_links, "evolution": config.update_neighbors}
+        return ", ".join(f"no {part}" for part, is_on in parts.items() if not is_on)
+
+    @classmethod
     def forecast(cls, config: AMemConfig, workload: Workload) -> Forecast:
         return forecast(config, workload)
 

@@ -81,7 +81,8 @@ class AtomMem(MemoryLayer[AtomMemConfig]):
 
     @classmethod
     def label_suffix(cls, config: AtomMemConfig) -> str:
-        return "pre-extracted facts" if config.facts_dir else ""
+        words = [] if config.variant == "full" else [f"variant={config.variant}"]
+        return ", ".join([*words, "pre-extracted facts"] if config.facts_dir else words)
 
     @classmethod
     def caveats(cls, config: AtomMemConfig) -> list[str]:

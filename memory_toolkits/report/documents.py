@@ -23,6 +23,7 @@ _LATEX_SPECIALS = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 
 
 def markdown(groups: Sequence[Group]) -> str:
@@ -59,7 +60,7 @@ def _markdown_table(table: Table, group: Group) -> list[str]:
 
 
 def latex(groups: Sequence[Group]) -> str:
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     for group in groups:
         lines += _latex_table(group, groups)
     return "\n".join(lines) + "\n"
@@ -78,6 +79,7 @@ def _latex_table(group: Group, groups: Sequence[Group]) -> Iterator[str]:
     table = tables.ranking(group)
     caption = " ".join(filter(None, [f"{group.title}.", table.note, *caveats(group, groups)]))
     yield from (r"\begin{table*}[t]", r"\centering\small", rf"\caption{{{_latex_text(caption)}}}")
+    yield from (r"\smallskip", _SHRINK_TO_FIT + "{%")
     yield from (rf"\begin{{tabular}}{{rl{'r' * len(table.columns)}}}", r"\toprule")
     titles = [_latex_text(column.title) for column in table.columns]
     yield " & ".join(["Rank", "Layer", *titles]) + r" \\"
@@ -86,4 +88,4 @@ def _latex_table(group: Group, groups: Sequence[Group]) -> Iterator[str]:
             yield r"\midrule"
         cells = [_latex_cell(column.cells[index]) for column in table.columns]
         yield " & ".join([tables.rank_text(row), _latex_text(row.marked_label), *cells]) + r" \\"
-    yield from (r"\bottomrule", r"\end{tabular}", r"\end{table*}")
+    yield from (r"\bottomrule", r"\end{tabular}}", r"\end{table*}")

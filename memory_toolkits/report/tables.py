@@ -149,7 +149,11 @@ def usage(group: Group) -> Table:
 
 def time(group: Group) -> Table:
     columns = _by_stage(group, lambda spent: Cell(fmt.duration(spent.seconds), spent.seconds))
-    return Table("Time by stage", columns)
+    note = (
+        "Wall time. Layers in one run wait for each other's calls, and a text that two layers "
+        "embed takes time only in the first."
+    )
+    return Table("Time by stage", columns, note)
 
 
 def dollars(group: Group) -> Table:

@@ -81,6 +81,7 @@ def test_markup_stays_text_in_markdown_and_latex(tmp_path):
     assert {MARKUP, f"{MARKUP}: {MARKUP}"} <= {span.content for span in spans}
     latex = (tmp_path / "leaderboard.tex").read_text(encoding="utf-8")
     assert r"\_d\_ `e` [f](g) \$h\$ 5\% \&amp; \textbackslash{}x \{y\}" in latex
+    assert latex.count("{") == latex.count("}") and r"\resizebox" in latex
 
 
 def test_markup_and_control_characters_stay_text_in_the_terminal():

@@ -67,7 +67,8 @@ class _View:
             self._samples.popleft()
         then, done_then, calls_then = self._samples[0]
         seconds = max(now - then, 1e-9)
-        text = f"{(calls - calls_then) / seconds:.1f} requests/s, {spending(self._progress)}"
+        rate = (calls - calls_then) / seconds
+        text = f"{rate:.{2 if 0 < rate < 1 else 1}f} requests/s, {spending(self._progress)}"
         remaining = sum(layer.total for layer in layers) - done
         if remaining and done > done_then:
             text += f", about {_duration(remaining * seconds / (done - done_then))} left"

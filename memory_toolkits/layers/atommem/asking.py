@@ -80,8 +80,8 @@ def list_of(item: Schema, most: int) -> Schema:
     return {"type": "array", "items": item, "maxItems": most}
 
 
-def text_of(longest: int) -> Schema:
-    return {"type": "string", "maxLength": longest}
+def text_of(longest: int, shortest: int = 1) -> Schema:
+    return {"type": "string", "minLength": shortest, "maxLength": longest}
 
 
 def one_of(*choices: str) -> Schema:
@@ -93,7 +93,8 @@ def number_up_to(most: int, least: int = 1) -> Schema:
 
 
 def keyword_list(most: int) -> Schema:
-    return list_of(text_of(40), most)
+    """Never empty: a small model takes that way out, and keywords are what links a fact."""
+    return list_of(text_of(40), most) | {"minItems": 1}
 
 
 NAMES = list_of(text_of(40), 6)

@@ -81,7 +81,7 @@ class ProfileMerger:
             profile=number_up_to(len(nearest)),
             action=one_of("confirm", "update_current", "update_history"),
             version=number_up_to(self.config.profile_versions_shown, least=0),
-            content=text_of(PROFILE_CHARACTERS),
+            content=text_of(PROFILE_CHARACTERS, shortest=0),
         )
         return self.asker.ask(
             "merge_profile",

@@ -7,6 +7,7 @@ import pytest
 from memory_toolkits.layers.atommem import AtomMem
 from memory_toolkits.types import Turn
 from tests.support.atommem_replies import step_of
+from tests.support.mock_server import schema_of
 
 
 @pytest.mark.parametrize(
@@ -20,3 +21,18 @@ def test_pronouns_and_invented_years_are_dropped(make_layer, server, text, kept)
     layer.add_message(Turn("t1", "Ines", "About the mill.", datetime(2023, 5, 8)))
     [fact] = layer.store.facts
     assert (fact.people, fact.event_date) == (("Ines",), kept)
+
+
+def test_a_constrained_model_cannot_leave_the_keywords_empty(make_layer, server):
+    def laziest_reply(body):
+        if step_of(body) == "extract":
+            return {"facts": ["Ines owns a mill."]}
+        allowed = schema_of(body)[1]["properties"]["keywords"]
+        keywords = ["m" * allowed["items"].get("minLength", 0)] * allowed.get("minItems", 0)
+        return {"people": [], "keywords": keywords, "event_date": "", "lasting": False}
+
+    server.reply = laziest_reply
+    layer = make_layer(AtomMem)
+    layer.add_message(Turn("t1", "Ines", "I own a mill.", datetime(2023, 5, 8)))
+    [fact] = layer.store.facts
+    assert fact.keywords == ("m",)

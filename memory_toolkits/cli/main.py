@@ -15,6 +15,7 @@ from memory_toolkits.cli.process import hide_deprecations, tune_memory
 from memory_toolkits.errors import FatalError, MemtkError, disk_error
 from memory_toolkits.inference_utils.environment import load_env_file
 from memory_toolkits.inference_utils.secrets import redact
+from memory_toolkits.version import own_version
 
 INTERRUPTED = 130
 
@@ -51,6 +52,7 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="memtk", description="Benchmark long-term memory layers for LLM agents."
     )
+    parser.add_argument("--version", action="version", version=f"memtk {own_version()}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         description = f"{summary[0].upper()}{summary[1:]}."

@@ -6,7 +6,6 @@ Every file has one subject and is replaced whole, so workers with different rang
 import platform
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from pydantic import Field
@@ -17,6 +16,7 @@ from memory_toolkits.results import RunResult
 from memory_toolkits.stages.evaluation import EvaluationOutput
 from memory_toolkits.stages.workspace import Document, Workspace, read_document, write_document
 from memory_toolkits.storage import digest, safe_name
+from memory_toolkits.version import own_version
 
 
 class _RunFile(Document):
@@ -35,13 +35,6 @@ class _Pointer(Document):
     result: str
 
 
-def _own_version() -> str:
-    try:
-        return version("memory-toolkits")
-    except PackageNotFoundError:
-        return "unknown"
-
-
 def announce_run(
     workspace: Workspace,
     run: RunResult,
@@ -55,7 +48,7 @@ def announce_run(
     earlier = read_document(folder / "run.json", _RunFile)
     started = earlier.started if earlier else datetime.now(UTC)
     provenance = {
-        "memory_toolkits": _own_version(),
+        "memory_toolkits": own_version(),
         "python": platform.python_version(),
         "started": started.isoformat(timespec="seconds"),
         **run.provenance,

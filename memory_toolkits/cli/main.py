@@ -15,7 +15,6 @@ from memory_toolkits.cli.process import hide_deprecations, tune_memory
 from memory_toolkits.errors import FatalError, MemtkError, disk_error
 from memory_toolkits.inference_utils.environment import load_env_file
 from memory_toolkits.inference_utils.secrets import redact
-from memory_toolkits.version import own_version
 
 INTERRUPTED = 130
 
@@ -42,6 +41,16 @@ class _Messages(logging.Handler):
         _say(prefix + record.getMessage())
 
 
+class _ShowVersion(argparse.Action):
+    """Reads the package's metadata only when asked, which keeps `--help` quick."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
+        from memory_toolkits.version import own_version
+
+        print(f"memtk {own_version()}")
+        parser.exit()
+
+
 def _say(message: str) -> None:
     printable = "".join(c if c.isprintable() or c == "\n" else " " for c in redact(message))
     print(printable, file=sys.stderr)
@@ -52,7 +61,7 @@ def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="memtk", description="Benchmark long-term memory layers for LLM agents."
     )
-    parser.add_argument("--version", action="version", version=f"memtk {own_version()}")
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         description = f"{summary[0].upper()}{summary[1:]}."

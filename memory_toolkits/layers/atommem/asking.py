@@ -76,8 +76,9 @@ def record(**properties: Schema) -> Schema:
     }
 
 
-def list_of(item: Schema, most: int) -> Schema:
-    return {"type": "array", "items": item, "maxItems": most}
+def list_of(item: Schema, most: int, fewest: int = 0) -> Schema:
+    schema = {"type": "array", "items": item, "maxItems": most}
+    return schema | {"minItems": fewest} if fewest else schema
 
 
 def text_of(longest: int, shortest: int = 1) -> Schema:
@@ -94,7 +95,7 @@ def number_up_to(most: int, least: int = 1) -> Schema:
 
 def keyword_list(most: int) -> Schema:
     """Never empty: a small model takes that way out, and keywords are what links a fact."""
-    return list_of(text_of(40), most) | {"minItems": 1}
+    return list_of(text_of(40), most, fewest=1)
 
 
 NAMES = list_of(text_of(40), 6)

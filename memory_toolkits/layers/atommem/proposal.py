@@ -56,7 +56,7 @@ def propose(
     entry = record(
         content=text_of(PROFILE_CHARACTERS),
         keywords=keyword_list(config.max_keywords),
-        evidence=list_of(number_up_to(len(facts)), len(facts)) | {"minItems": 1},
+        evidence=list_of(number_up_to(len(facts)), len(facts), fewest=1),
     )
     reply = asker.ask(
         "propose_profiles",

@@ -59,8 +59,9 @@ class Speakers:
 def _name_pattern(speaker: str, everyone: Sequence[str]) -> re.Pattern[str]:
     """The whole name, or a longer word of it that nobody shares, with any possessive ending."""
     shared = {word for other in everyone if other != speaker for word in other.casefold().split()}
-    parts = [word for word in speaker.split() if len(word) > 2 and word.isalpha()]
+    words = speaker.split()
     # "Speaker 1" and "Agent B" are labels: their first word singles out nobody.
-    own = [word for word in parts if word.casefold() not in shared and parts == speaker.split()]
+    is_label = any(len(word) <= 2 or not word.isalpha() for word in words)
+    own = [] if is_label else [word for word in words if word.casefold() not in shared]
     choices = "|".join(map(re.escape, [speaker.strip(), *own]))
     return re.compile(rf"(?<!{_LETTER})(?P<name>{choices})(?:['’]s)?(?!{_LETTER})", re.IGNORECASE)

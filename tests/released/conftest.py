@@ -2,12 +2,17 @@ import tarfile
 
 import pytest
 
-from tests.released.commands import ARCHIVE
+from tests.released.commands import CASES, archive
+
+
+@pytest.fixture(params=CASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def stored(tmp_path):
+def stored(release, tmp_path):
     """The folder of a user of the release. The `memtk` fixture runs in it."""
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
+    with tarfile.open(archive(release)) as packed:
+        packed.extractall(tmp_path, filter="data")
     return tmp_path

@@ -1,8 +1,8 @@
-"""Makes stored.tar.xz and interface.json with the released code. They should never change.
+"""Stores what a release's own code writes, as COMMIT.tar.xz. An archive never changes.
 
-git worktree add /tmp/release 5352408
+git worktree add /tmp/release COMMIT
 cp -r tests/released /tmp/release/tests/
-cd /tmp/release && python -m tests.released.make_fixtures
+cd /tmp/release && python -m tests.released.make_fixtures COMMIT
 """
 
 import contextlib
@@ -10,17 +10,19 @@ import io
 import json
 import os
 import shutil
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
-from memory_toolkits import LiveMemory
+from memory_toolkits import LiveMemory, MemtkError
 from memory_toolkits.cli.main import main
-from tests.released import interface
-from tests.released.commands import ARCHIVE, CASES, FOLDER, INTERFACE, LAYERS, LIVE_SETTINGS
+from memory_toolkits.layers.atommem.writing import trained
+from tests.released.commands import CASES, FOLDER, LIVE_SETTINGS, SERVICE_PORT, archive
 from tests.support.harness import scripted_replies
-from tests.support.live import live_reply, serving
-from tests.support.mock_server import MockServer
+from tests.support.live import live_reply
+from tests.support.mock_server import MockServer, error_reply
+from tests.support.served import served
 
 PREDICTIONS = {"sample-1:0": "In the spring.", "sample-1:1": "A dog.", "sample-2:0": "Twice."}
 MESSAGES = [
@@ -30,26 +32,41 @@ MESSAGES = [
     "My bicycle is painted red.",
     "I teach chemistry at a college.",
 ]
+MODEL_TABLE = '[models.seeded]\nname = "gpt-4o-mini"\nparameters = { seed = 7 }\n'
+LOG = """conversation_id,role,content,time
+c1,user,I keep bees on the roof.,2024-05-01 10:00
+c1,user,My hives are painted blue.,2024-05-01 10:05
+c2,user,I restore old radios.,2024-05-02 11:00
+"""
+ONCE_MORE_WITH = {"redone": "--redo search", "rerun": "--rerun"}
+BAD_KEY = error_reply(401, "Incorrect API key provided.", "invalid_api_key")
 
 
-def memtk(command):
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        status = main(command.split())
-    assert status in (0, 3), command  # 3: the predictions cover only some questions.
-    return output.getvalue()
+def memtk(command, statuses=(0, 3)):  # 3: the predictions cover only some questions.
+    with contextlib.redirect_stdout(io.StringIO()):
+        assert main(command.split()) in statuses, command
 
 
-def make_workspace(server):
+def make_workspace(server, cases):
     server.reply = scripted_replies
     shutil.copy(FOLDER.parents[1] / "examples/custom_layer/notes_layer.py", ".")
     lines = [json.dumps({"question_id": q, "hypothesis": a}) for q, a in PREDICTIONS.items()]
     Path("outside.jsonl").write_text("\n".join(lines))
-    for commands in CASES.values():
-        for command in commands:
-            memtk(command)
+    Path("models.toml").write_text(MODEL_TABLE)
+    with served("NaiveRAG", Path("served").absolute(), port=SERVICE_PORT):
+        for case, commands in cases.items():
+            for command in commands if case != "unfinished" else ():
+                memtk(command)
+                if case in ONCE_MORE_WITH:
+                    memtk(f"{command} {ONCE_MORE_WITH[case]}")
+    # The key stops working in the middle of the second history.
+    server.intercept = lambda request: BAD_KEY if "allotment" in request.prompt else None
+    memtk(f"{cases['unfinished'][0]} --num-workers 1", [1])
+    memtk("report runs")
+    server.intercept = lambda request: None
 
 
-def make_live_memory(server):
+def make_live_memories(server):
     server.reply = live_reply
     with LiveMemory("memories", "ada", **LIVE_SETTINGS) as memory:
         for day, text in enumerate(MESSAGES, 1):
@@ -58,17 +75,20 @@ def make_live_memory(server):
                 memory.flush_profiles()
         Path("live_contents.json").write_text(memory.contents().model_dump_json())
         Path("live_recall.json").write_text(memory.recall("Who is Biscuit?").model_dump_json())
+    Path("log.csv").write_text(LOG)
+    models = "--llm-model {llm_model} --embedder {embedder}".format_map(LIVE_SETTINGS)
+    memtk(f"backfill log.csv --data-dir backfilled {models}")
+    server.intercept = lambda request: BAD_KEY
+    with LiveMemory("memories", "bo", **LIVE_SETTINGS) as memory, contextlib.suppress(MemtkError):
+        memory.add("I row on the river every Sunday.", speaker="Bo")  # It stays waiting.
 
 
-def describe_interface():
-    with serving(Path("service").absolute()) as client:
-        routes = interface.routes(client)
-    return {
-        "python": interface.python_names(),
-        "settings": {name: interface.settings(name) for name in LAYERS},
-        "flags": {name: interface.flags(memtk(f"{name} --help")) for name in interface.COMMANDS},
-        "routes": routes,
-    }
+def make_extractor_card():
+    """Without weights, which are in their library's format."""
+    (folder := Path("extractor")).mkdir()
+    card = trained.Card(prompt="List the facts.", separator=";", training={"id": "abc"})
+    (folder / trained.CARD_FILE).write_text(card.model_dump_json(indent=2))
+    trained.record_seen(folder, [" ".join(MESSAGES)], inherited=None)
 
 
 def without_owner(entry):
@@ -79,10 +99,11 @@ def without_owner(entry):
 
 
 if __name__ == "__main__":
+    release = sys.argv[1]
     with tempfile.TemporaryDirectory() as work, contextlib.chdir(work), MockServer() as mock:
         os.environ |= {"OPENAI_BASE_URL": mock.url, "OPENAI_API_KEY": "sk-test-0123456789"}
-        make_workspace(mock)
-        make_live_memory(mock)
-        with tarfile.open(ARCHIVE, "w:xz") as archive:
-            archive.add(".", filter=without_owner)
-        INTERFACE.write_text(json.dumps(describe_interface(), indent=1) + "\n")
+        make_workspace(mock, CASES[release])
+        make_live_memories(mock)
+        make_extractor_card()
+        with tarfile.open(archive(release), "w:xz") as stored:
+            stored.add(".", filter=without_owner)

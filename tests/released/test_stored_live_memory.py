@@ -1,11 +1,13 @@
-"""A live memory made by the release opens whole, and can grow."""
+"""A live memory made by a release opens whole, and can grow."""
 
 import json
 
 import pytest
 
-from memory_toolkits import LiveMemory
+from memory_toolkits import LiveMemory, Turn
+from memory_toolkits.layers.atommem.writing.trained import count_seen, read_card
 from tests.released.commands import LIVE_SETTINGS
+from tests.support.harness import MODELS
 from tests.support.live import live_reply
 
 
@@ -50,3 +52,27 @@ def test_it_knows_its_keys_and_can_grow_and_forget(memory, server, stored):
     assert [fact.id for fact in contents.facts] == ["F1", "F2", "F3", "F5", "F6"]
     assert "choir" in contents.facts[-1].text
     assert contents.pending == 0
+
+
+@pytest.mark.parametrize("release", ["acc2d9a"])
+def test_a_message_that_was_waiting_is_still_there(server, stored):
+    server.reply = live_reply
+    with LiveMemory(stored / "memories", "bo", **LIVE_SETTINGS) as memory:
+        assert memory.contents().waiting == 1
+        memory.add("I bake bread on Mondays.", speaker="Bo")
+        assert "I row on the river" in memory.contents().facts[0].text
+
+
+@pytest.mark.parametrize("release", ["acc2d9a"])
+def test_a_loaded_log_is_not_loaded_again(memtk, server, stored):
+    status, output = memtk("backfill", "log.csv", "--data-dir", "backfilled", *MODELS)
+    assert status == 0 and not server.requests, output
+    with LiveMemory(stored / "backfilled", "c1", **LIVE_SETTINGS) as memory:
+        assert len(memory.contents().facts) == 2
+
+
+@pytest.mark.parametrize("release", ["acc2d9a"])
+def test_an_extractor_keeps_its_card_and_knows_its_training_text(stored):
+    assert read_card(stored / "extractor").read_facts("A rows; B bakes") == ["A rows", "B bakes"]
+    seen = Turn("t", "Ada", "I adopted a greyhound called Biscuit. Biscuit the greyhound sleeps")
+    assert count_seen(stored / "extractor", [[seen]]) == 1

@@ -1,4 +1,4 @@
-"""A workspace made by the release opens whole, and its commands cost nothing again."""
+"""A workspace made by a release opens whole, and its commands cost nothing again."""
 
 import json
 import sys
@@ -6,33 +6,39 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.released.commands import CASES, output_folder
+from tests.released.commands import CASES, SERVICE_PORT, output_folder
 from tests.support.harness import leaderboard_rows, question_lines, scripted_replies
+from tests.support.served import served
 
 pytestmark = pytest.mark.slow
 
 STAGES = ["construction", "search", "answer", "judge"]
 
-# Deliberate changes of method since the release: the case, and the first stage that is paid again.
+# Deliberate changes of method since each release: the case, and the first stage that is paid again.
 # For example `"HybridRAG": "construction"` or `"JSONL": "judge"`. The old rows must still open.
-CHANGED = {
+CHANGED = {"acc2d9a": {}}
+CHANGED["5352408"] = CHANGED["acc2d9a"] | {
     "JSONL": "judge",
     "MemZeroGraph": "construction",  # Each speaker is one node.
     "AtomMem": "construction",  # A turn's facts are annotated together, and dated for profiles.
     "HybridRAG": "construction",  # Only the opening of an assistant's reply is embedded.
     "AtomMemPlus": "construction",
 }
+TESTED_APART = {"Remote", "unfinished"}
 
 LIBRARIES = {"MemZero": "mem0", "MemZeroGraph": "kuzu", "LangMem": "langmem"}
+LIBRARIES |= {"Graphiti": "graphiti_core", "DialSim": "pyarrow"}
 FIGURES = ["status", "questions", "metrics", "intervals", "samples", "by_category", "usage"]
 FIGURES += ["context_tokens", "turns_cited", "turns_shown", "dollars", "errors", "fallbacks"]
 
 
-def marked(case):
-    if case not in LIBRARIES:
-        return case
-    missing = pytest.mark.skipif(not find_spec(LIBRARIES[case]), reason="needs its library")
-    return pytest.param(case, marks=missing)
+def cases(*, changed):
+    for release, commands in CASES.items():
+        for case in commands:
+            if (case in CHANGED[release]) == changed and case not in TESTED_APART:
+                is_missing = not find_spec(LIBRARIES.get(case, "json"))
+                mark = pytest.mark.skipif(is_missing, reason="needs its library")
+                yield pytest.param(release, case, marks=mark)
 
 
 def leaves(value, path=""):
@@ -44,7 +50,9 @@ def leaves(value, path=""):
 
 def figures(folder, *, timed=True):
     rows = {row["run_id"]: {n: row[n] for n in FIGURES} for row in leaderboard_rows(folder)}
-    lines = {f"{line['run_id']}/{line['question_id']}": line for line in question_lines(folder)}
+    lines = {
+        f"{q['run_id']}/{q.get('repeat', 1)}/{q['question_id']}": q for q in question_lines(folder)
+    }
     for line in lines.values():
         del line["label"]  # It names only what tells the rows of a table apart.
     found = leaves({"rows": rows, "questions": lines})
@@ -89,7 +97,7 @@ def remove(folder, pattern):
 
 
 def run_case(memtk, case):
-    for command in CASES[case]:
+    for command in CASES["acc2d9a"][case]:
         status, output = memtk(*command.split())
         assert status == (3 if case == "predictions" else 0), output  # They answer only some.
 
@@ -103,46 +111,73 @@ def _as_then(server, monkeypatch):
     sys.modules.pop("notes_layer", None)
 
 
-@pytest.mark.parametrize(("folder", "rows"), [("runs", len(CASES) - 1), (".", 1)])
-def test_the_report_has_the_stored_figures_and_keys(memtk, server, stored, folder, rows):
+@pytest.mark.parametrize("folder", ["runs", "."])
+def test_the_report_has_the_stored_figures_and_keys(memtk, server, stored, folder):
     before, old_keys = figures(stored / folder), output_keys(stored / folder)
     status, output = memtk("report", folder, "--output-dir", "again")
     assert status == (3 if folder == "runs" else 0), output
-    assert len(leaderboard_rows(stored / "again")) == rows
+    assert run_ids(stored / "again") == run_ids(stored / folder) != set()
     assert_kept(before, figures(stored / "again"))
     assert old_keys - output_keys(stored / "again") == set()
     assert not server.requests
 
 
-@pytest.mark.parametrize("results", ["kept", "replayed from journals"])
-@pytest.mark.parametrize("case", [marked(case) for case in CASES if case not in CHANGED])
-def test_the_same_command_sends_no_request(memtk, server, stored, case, results):
+@pytest.mark.parametrize(("release", "case"), [*cases(changed=False)])
+def test_the_same_command_sends_no_request(memtk, server, stored, case):
     folder = stored / output_folder(case)
     before, rows = figures(folder, timed=False), run_ids(folder)
     memories = set(stored.rglob("construction.json"))
-    if results != "kept":
-        remove(stored, "evaluation-*.json")
-    run_case(memtk, case)
-    assert [request.prompt for request in server.requests] == []
-    assert set(stored.rglob("construction.json")) == memories
-    assert run_ids(folder) <= rows
-    if results != "kept":  # The other cases' rows have lost their results.
-        scored = {row["run_id"] for row in leaderboard_rows(folder) if row["questions"]["scored"]}
-        before = {path: value for path, value in before.items() if path.split("/")[2] in scored}
-    assert before
-    assert_kept(before, figures(folder, timed=False))
-    if results != "kept":
-        # The mock's vectors tie exactly. Another CPU may order them otherwise and so ask anew,
-        # which is why the answers above were replayed from the stored searches.
-        paid = journals(stored, ["construction", "search"])
-        remove(stored, "search-*.json")
+    for replayed in (False, True):
+        if replayed:  # From the journals. The other cases' rows lose their results.
+            remove(stored, "evaluation-*.json")
         run_case(memtk, case)
-        assert journals(stored, ["construction", "search"]) == paid and not server.embeddings
+        assert [request.prompt for request in server.requests] == []
+        assert set(stored.rglob("construction.json")) == memories
+        assert run_ids(folder) <= rows
+        scored = {row["run_id"] for row in leaderboard_rows(folder) if row["questions"]["scored"]}
+        kept = {
+            p: value for p, value in before.items() if not replayed or p.split("/")[2] in scored
+        }
+        assert kept
+        assert_kept(kept, figures(folder, timed=False))
+    # The mock's vectors tie exactly. Another CPU may order them otherwise and so ask anew,
+    # which is why the answers above were replayed from the stored searches.
+    paid = journals(stored, ["construction", "search"])
+    remove(stored, "search-*.json")
+    run_case(memtk, case)
+    assert journals(stored, ["construction", "search"]) == paid and not server.embeddings
 
 
-@pytest.mark.parametrize("case", [marked(case) for case in CHANGED])
-def test_a_changed_method_pays_once_and_only_from_its_stage_on(memtk, server, stored, case):
-    earlier = STAGES[: STAGES.index(CHANGED[case])]
+@pytest.mark.parametrize("release", ["acc2d9a"])
+def test_a_service_still_has_its_namespace_and_the_run_finds_it(memtk, server, stored):
+    before = figures(stored / "runs", timed=False)
+    with served("NaiveRAG", stored / "served", port=SERVICE_PORT) as service:
+        run_case(memtk, "Remote")
+        assert_kept(before, figures(stored / "runs", timed=False))
+        assert not server.requests
+        status, output = memtk(*CASES["acc2d9a"]["Remote"][0].split(), "--top-k", 2)
+    assert status == 0, output
+    assert len(service.sent("search")) >= 3 and not service.sent("add")
+
+
+@pytest.mark.parametrize("release", ["acc2d9a"])
+def test_an_unfinished_run_goes_on_where_it_stopped(memtk, server, stored):
+    def row():
+        [found] = [r for r in leaderboard_rows("runs") if r["settings"].get("evo_threshold") == 9]
+        return found
+
+    assert row()["status"] == "incomplete" and row()["questions"]["scored"]
+    run_case(memtk, "unfinished")
+    assert row()["status"] == "complete"
+    asked = [request.prompt for request in server.chats]
+    assert asked and not any("Ines" in prompt for prompt in asked)  # She is in the first history.
+
+
+@pytest.mark.parametrize(("release", "case"), [*cases(changed=True)])
+def test_a_changed_method_pays_once_and_only_from_its_stage_on(
+    memtk, server, stored, release, case
+):
+    earlier = STAGES[: STAGES.index(CHANGED[release][case])]
     before = journals(stored, earlier)
     run_case(memtk, case)
     assert journals(stored, earlier) == before

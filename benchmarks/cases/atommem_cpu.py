@@ -53,7 +53,7 @@ class _Scripted:
 class _ScriptedGateway(Gateway):
     scripted = _Scripted()
 
-    def send(self, model: ModelSpec, route: str, request: Json) -> tuple[Json, Json]:
+    def send(self, model: ModelSpec, route: str, request: Json, meter: object) -> tuple[Json, Json]:
         return self.scripted.send(route, request), request
 
 

@@ -12,6 +12,13 @@ CHAT = "chat/completions"
 RESPONSES = "responses"
 EMBEDDINGS = "embeddings"
 
+OUTPUT_LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+
+
+def output_limit(body: Json) -> int | None:
+    limits = (body.get(name) for name in OUTPUT_LIMIT_NAMES)
+    return next((limit for limit in limits if isinstance(limit, int) and limit > 0), None)
+
 
 class Backend(Protocol):
     """Takes and returns the JSON bodies of the OpenAI API, from many threads at once."""

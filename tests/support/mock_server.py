@@ -51,6 +51,10 @@ class Request:
     def prompt(self):
         return prompt_of(self.body)
 
+    @property
+    def chat(self):
+        return as_chat(self.body) if self.route == "responses" else self.body
+
 
 def error_reply(status, message, code=None, **headers):
     return Reply(status=status, error={"message": message, "code": code}, headers=headers)
@@ -67,6 +71,24 @@ def schema_of(body):
     """The name and the schema that a request asks for."""
     asked = (body.get("response_format") or {}).get("json_schema") or {}
     return asked.get("name"), asked.get("schema")
+
+
+def as_chat(body):
+    """A request to the Responses API with a chat's fields too, so that one script serves both."""
+    items = body["input"] if isinstance(body["input"], list) else [{"content": body["input"]}]
+    roles = {"function_call": "assistant", "function_call_output": "tool"}
+    messages = [
+        {"role": roles.get(item.get("type"), "user"), "content": item.get("output"), **item}
+        for item in items
+    ]
+    chat = body | {"messages": messages}
+    if body.get("tools"):
+        chat["tools"] = [{"type": "function", "function": tool} for tool in body["tools"]]
+    if isinstance(body.get("tool_choice"), dict):
+        chat["tool_choice"] = {"type": "function", "function": body["tool_choice"]}
+    if asked := body.get("text", {}).get("format"):
+        chat["response_format"] = {"type": asked["type"], "json_schema": asked}
+    return chat
 
 
 def count_tokens(text):
@@ -207,7 +229,7 @@ class _Handler(BaseHTTPRequestHandler):
                 mock.closing.wait()
             reply = mock.intercept(request)
             if reply is None and request.route != "embeddings":
-                reply = mock.reply(request.body)
+                reply = mock.reply(request.chat)
             status, payload, headers = self._build(request, reply)
             time.sleep(max(0.0, request.started + mock.latency - time.monotonic()))
         finally:
@@ -229,7 +251,7 @@ class _Handler(BaseHTTPRequestHandler):
         if request.route == "embeddings":
             return 200, json.dumps(self._embeddings(request)).encode(), {}
         if reply is None:
-            reply = default_reply(body)
+            reply = default_reply(request.chat)
         if not isinstance(reply, Reply):
             reply = Reply(reply if isinstance(reply, str) else json.dumps(reply))
         message = {"role": "assistant", "content": reply.content, **reply.message}
@@ -249,7 +271,7 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.usage is not None:
             request.usage = reply.usage
         if request.route == "responses":
-            return 200, json.dumps(self._response(body, reply, read, written)).encode(), {}
+            return 200, json.dumps(self._response(body, reply, request.usage)).encode(), {}
         finish = "tool_calls" if reply.tool_calls else reply.finish_reason
         completion = {"id": "chat-1", "object": "chat.completion", "created": 1}
         completion |= {"model": body["model"], "usage": request.usage or None}
@@ -275,17 +297,29 @@ class _Handler(BaseHTTPRequestHandler):
         model = request.body["model"]
         return {"object": "list", "model": model, "data": data, "usage": request.usage}
 
-    def _response(self, body, reply, read, written):
+    def _response(self, body, reply, usage):
         part = {"type": "output_text", "text": reply.content or "", "annotations": []}
         item = {"id": "msg-1", "type": "message", "role": "assistant", "status": "completed"}
-        usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
+        calls = [
+            {"type": "function_call", "call_id": f"call_{number}"}
+            | {"name": name, "arguments": json.dumps(arguments)}
+            for number, (name, arguments) in enumerate(reply.tool_calls or ())
+        ]
+        is_cut = reply.finish_reason == "length"
+        usage = {
+            name.replace("prompt", "input").replace("completion", "output"): count
+            for name, count in usage.items()
+        }
         return {
             "id": "resp-1",
             "object": "response",
             "created_at": 1,
-            "status": "completed",
+            "status": {"length": "incomplete", "error": "failed"}.get(
+                reply.finish_reason, "completed"
+            ),
+            "incomplete_details": {"reason": "max_output_tokens"} if is_cut else None,
             "model": body["model"],
-            "output": [item | {"content": [part]}],
+            "output": calls or [item | {"content": [part]}],
             "usage": usage,
         }
 

@@ -13,7 +13,21 @@ def _format(body):
     return body.get("response_format", {}).get("type")
 
 
+def _openai_responses(body):
+    """By the SDK's own description of a request."""
+    from openai.types.responses import response_create_params as params
+
+    if unknown := body.keys() - params.ResponseCreateParamsBase.__annotations__.keys():
+        return f"Unknown parameter: '{min(unknown)}'."
+    if not all({"name", "strict"} <= tool.keys() for tool in body.get("tools", ())):
+        return "Missing required parameter: 'tools[0].name'."
+    if "temperature" in body:
+        return "Unsupported parameter: 'temperature' is not supported with this model."
+
+
 def openai(body):
+    if "input" in body:
+        return _openai_responses(body)
     reasons = body.get("reasoning_effort") != "none"
     if "max_tokens" in body:
         return "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead."

@@ -23,6 +23,7 @@ _WINDOWS = {
     **dict.fromkeys(("gpt-4.1", "gpt-4.1-mini", "gpt-4.1-nano"), 1_047_576),
     **dict.fromkeys(("gpt-5", "gpt-5-mini", "gpt-5-nano", "gpt-5.1", "gpt-5.2"), 272_000),
     **dict.fromkeys(("o3", "o3-mini", "o4-mini"), 200_000),
+    "gpt-6-luna": 922_000,
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.inference_utils.accounting.tokens import TokenCounter
-from memory_toolkits.inference_utils.backend import Json
+from memory_toolkits.inference_utils.backend import EMBEDDINGS, Json
 from memory_toolkits.inference_utils.replies import text_of
 
 _SUMMED = (
@@ -67,6 +67,11 @@ def describe_parameters(sent: Mapping[str, list[Any]]) -> str:
     )
 
 
+def effort_was_switched_off(model_id: str, sent: Mapping[str, list[Any]]) -> bool:
+    """Whether calls went without reasoning although the model's parameters do not say so."""
+    return "none" in sent.get("reasoning_effort", ()) and "reasoning_effort=" not in model_id
+
+
 def reported_count(usage: Any, *names: str) -> int | None:
     counts = (usage.get(name) for name in names) if isinstance(usage, dict) else ()
     return next((count for count in counts if isinstance(count, int) and count >= 0), None)
@@ -86,14 +91,29 @@ def prompt_text(request: Json) -> str:
     return given if isinstance(given, str) else to_json(given).decode()
 
 
+def reported_usage(route: str, reply: Any) -> Usage | None:
+    """What any reply says that it used, with no model's name yet. None unless it says all."""
+    reported = reply.get("usage") if isinstance(reply, dict) else None
+    if route == EMBEDDINGS:
+        tokens = reported_count(reported, "prompt_tokens", "total_tokens")
+        return Usage(model="", operation="embed", embedding_tokens=tokens) if tokens else None
+    read, written = _reported_tokens(reported)
+    return (
+        _call("", "generation", reported, read, written) if read and written is not None else None
+    )
+
+
+def _reported_tokens(reported: Any) -> tuple[int | None, int | None]:
+    written = reported_count(reported, "completion_tokens", "output_tokens")
+    if unlisted := unlisted_tokens(reported):
+        written = (written or 0) + unlisted
+    return reported_count(reported, "prompt_tokens", "input_tokens"), written
+
+
 def chat_usage(request: Json, reply: Json, operation: str, counter: TokenCounter) -> Usage:
     """What the provider reports, or else an estimate that says so."""
     reported = reply.get("usage") or {}
-    details = reported.get("prompt_tokens_details") or reported.get("input_tokens_details")
-    input_tokens = reported_count(reported, "prompt_tokens", "input_tokens")
-    output_tokens = reported_count(reported, "completion_tokens", "output_tokens")
-    if unlisted := unlisted_tokens(reported):
-        output_tokens = (output_tokens or 0) + unlisted
+    input_tokens, output_tokens = _reported_tokens(reported)
     estimated = not input_tokens or output_tokens is None
     if not input_tokens:
         tools = to_json(request["tools"]).decode() if request.get("tools") else ""
@@ -106,17 +126,22 @@ def chat_usage(request: Json, reply: Json, operation: str, counter: TokenCounter
             counter.count(text_of(message.get("content")) + str(message.get("tool_calls") or ""))
             for message in messages or reply.get("output", ())
         )
+    usage = _call(request["model"], operation, reported, input_tokens, output_tokens)
+    return usage.model_copy(update={"estimated": estimated})
+
+
+def _call(model: str, operation: str, reported: Any, read: int, written: int) -> Usage:
+    details = reported.get("prompt_tokens_details") or reported.get("input_tokens_details")
     return Usage(
-        model=request["model"],
+        model=model,
         operation=operation,
         calls=1,
-        input_tokens=input_tokens,
+        input_tokens=read,
         cached_input_tokens=reported_count(details, "cached_tokens")
         or reported_count(reported, "prompt_cache_hit_tokens")
         or 0,
         cache_write_tokens=reported_count(details, "cache_write_tokens") or 0,
-        output_tokens=output_tokens,
-        estimated=estimated,
+        output_tokens=written,
     )
 
 

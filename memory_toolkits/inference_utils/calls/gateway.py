@@ -3,18 +3,24 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
 from memory_toolkits.core.errors import FatalError, MemtkError
 from memory_toolkits.core.results import Usage
-from memory_toolkits.core.storage import to_json
 from memory_toolkits.inference_utils.accounting.ledger import require_price
 from memory_toolkits.inference_utils.accounting.tokens import TokenCounter
 from memory_toolkits.inference_utils.accounting.usage import Tally
-from memory_toolkits.inference_utils.backend import CHAT, InProcessEmbedder, Json
+from memory_toolkits.inference_utils.backend import (
+    CHAT,
+    EMBEDDINGS,
+    InProcessEmbedder,
+    Json,
+    output_limit,
+)
 from memory_toolkits.inference_utils.calls.embedding_cache import EmbeddingCache
+from memory_toolkits.inference_utils.calls.meter import OUTPUT_LIMITS, Meter
 from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.calls.scope import PaidReply, Scope
 from memory_toolkits.inference_utils.calls.truncation import TruncationCheck
@@ -25,13 +31,13 @@ from memory_toolkits.inference_utils.providers.openai_compatible.dialect import 
     parameters_sent,
 )
 from memory_toolkits.inference_utils.providers.openai_compatible.http_backend import HttpBackend
+from memory_toolkits.inference_utils.providers.openai_compatible.responses import why_incomplete
 from memory_toolkits.inference_utils.settings import GatewaySettings
 
 __all__ = ["Gateway", "GatewaySettings"]
 
 # After a stop, requests in flight are already paid for, so they get this long to arrive.
 GRACE_SECONDS = 10.0
-_OUTPUT_WITHOUT_A_LIMIT = 4096
 _THREADS_PER_SLOT = 8
 
 
@@ -167,26 +173,30 @@ class Gateway:
     ) -> Iterator[PaidReply]:
         """The request stays in flight until the block ends, so store its reply inside."""
         limiter = self.resources.limiter(self.addresses(model))
-        with limiter.slot(self._stopping), self._counted(), self.resources.shared_limit:
-            check()
-            with self._paying(model, request, account) as report:
-                check()
-                started = time.perf_counter()
-                try:
-                    reply, sent = self.send(model, route, request)
-                except FatalError as error:
-                    self.stop(error)  # Before the slot passes to a request that would repeat it.
-                    raise
-                yield PaidReply(
-                    reply, time.perf_counter() - started, report, parameters_sent(request, sent)
-                )
+        meter = Meter(self.resources, model, account, check)
+        with limiter.slot(self._stopping), self._counted():
+            started = time.perf_counter()
+            try:
+                reply, sent = self.send(model, route, request, meter)
+            except FatalError as error:
+                self.stop(error)  # Before the slot passes to a request that would repeat it.
+                raise
+            seconds = time.perf_counter() - started - meter.seconds_queued
+            yield PaidReply(reply, seconds, self.spent.add, parameters_sent(request, sent), meter)
 
-    def send(self, model: ModelSpec, route: str, request: Json) -> tuple[Json, Json]:
+    def send(self, model: ModelSpec, route: str, request: Json, meter: Meter) -> tuple[Json, Json]:
         """The reply, and the request as it was sent. The caller must hold a `paid_request`."""
-        if model.engine:
-            sent = {**request, **model.parameters}
-            return self.resources.in_process.send(model, self._device(model), route, sent), sent
-        return self._backend(model).send(route, request)
+        try:
+            for limited in self._within_limits(model, route, request):
+                reply, sent = self._send_once(model, route, limited, meter)
+                if not _ran_out(reply):
+                    break
+            meter.billed.pop()  # The caller reports the reply that it uses.
+            return reply, sent
+        finally:
+            for usage in filter(None, meter.billed):
+                self.spent.add(usage)
+            meter.billed.clear()
 
     def forget_embeddings(self, folder: Path) -> None:
         """Let go of the files under `folder`, so that it can be deleted."""
@@ -239,34 +249,26 @@ class Gateway:
                 self._requests -= 1
                 self._lock.notify_all()
 
-    @contextmanager
-    def _paying(
-        self, model: ModelSpec, request: Json, account: str | None
-    ) -> Iterator[Callable[[Usage], None]]:
-        ledger = self.resources.ledger
-        with (
-            ledger.paying(account, self._most(model, request)) if ledger else nullcontext() as book
-        ):
+    def _within_limits(self, model: ModelSpec, route: str, request: Json) -> list[Json]:
+        """Without a limit on its output, a request has no worst case to hold under a cap."""
+        has_limit = route == EMBEDDINGS or output_limit({**request, **model.parameters})
+        if self.settings.max_cost is None or has_limit:
+            return [request]
+        if not self.prices.dollars(model.book(Usage(model="", operation="", output_tokens=1))):
+            return [request]
+        name = "max_tokens" if route == CHAT else "max_output_tokens"
+        return [request | {name: limit} for limit in OUTPUT_LIMITS]
 
-            def report(usage: Usage) -> None:
-                self.spent.add(usage)
-                if book:
-                    book(usage)
-
-            yield report
-
-    def _most(self, model: ModelSpec, request: Json) -> Usage:
-        """An upper bound on a request's tokens: text rarely has one for fewer than 2 bytes."""
-        if self.settings.max_cost is None:
-            return Usage(model=request["model"], operation="")
-        if not model.engine and "messages" in request:
-            request = self.dialect(model).adapt(CHAT, request)  # With any room for reasoning.
-        limits = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-        output = next((request[name] for name in limits if request.get(name)), None)
-        if output is None:
-            output = 0 if "encoding_format" in request else _OUTPUT_WITHOUT_A_LIMIT
-        size = len(to_json(request)) // 2
-        return model.book(Usage(model="", operation="", input_tokens=size, output_tokens=output))
+    def _send_once(
+        self, model: ModelSpec, route: str, request: Json, meter: Meter
+    ) -> tuple[Json, Json]:
+        if not model.engine:
+            return self._backend(model).send(route, request, meter)
+        sent = {**request, **model.parameters}
+        with meter.attempt(route, sent) as bill:
+            reply = self.resources.in_process.send(model, self._device(model), route, sent)
+            bill(reply)
+        return reply, sent
 
     def _device(self, model: ModelSpec) -> str:
         return self.settings.device or model.connection.device
@@ -278,3 +280,8 @@ class Gateway:
                     model, self.resources, self.settings, self._stopping, self.stop
                 )
             return self._backends[model]
+
+
+def _ran_out(reply: Json) -> bool:
+    reasons = [choice.get("finish_reason") for choice in reply.get("choices") or ()]
+    return "length" in reasons or why_incomplete(reply) == "max_output_tokens"

@@ -48,9 +48,10 @@ class Resources:
         self._kept: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
 
-    def keep_ledger(self, folder: Path, accounts: Collection[str]) -> None:
+    def keep_ledger(self, folder: Path, accounts: Collection[str]) -> Ledger:
         """Book spending in `folder`, and hold the accounts together to the cap."""
         self.ledger = Ledger(folder, accounts, self.prices, self.settings.max_cost)
+        return self.ledger
 
     def endpoints(self, model: ModelSpec) -> tuple[Endpoint, ...]:
         return () if model.engine else resolve_endpoints(model, self._configured, self._environment)

@@ -25,11 +25,13 @@ from memory_toolkits.inference_utils.accounting.usage import (
     Tally,
     chat_usage,
     count_as_first_measured,
+    effort_was_switched_off,
     prompt_text,
 )
 from memory_toolkits.inference_utils.backend import CHAT, Json
 from memory_toolkits.inference_utils.calls.embedding_cache import EmbeddingCache
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
+from memory_toolkits.inference_utils.calls.meter import Meter
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.replies import make_regular
 
@@ -56,6 +58,13 @@ class PaidReply:
     seconds: float
     report: Callable[[Usage], None]
     parameters: dict[str, list[Any]]  # As they were sent.
+    meter: Meter
+
+
+def _had_no_effort(record: Json) -> bool:
+    """Earlier releases switched reasoning off for tools, so their replies are not reused."""
+    usage = record.get("usage") or {}
+    return effort_was_switched_off(usage.get("model", ""), usage.get("parameters", {}))
 
 
 class Scope:
@@ -147,6 +156,9 @@ class Scope:
         started = time.perf_counter()
         record_id = f"{call.id}.{retry_round}.{attempt}"
         record = self._recorded.pop(record_id, None)
+        if record and "reasoning_effort" not in request and _had_no_effort(record):
+            record_id += ".default-effort"
+            record = self._recorded.pop(record_id, None)
         if record is None:
             with self.latching():
                 record = self._ask_and_record(call, request, record_id)
@@ -209,7 +221,7 @@ class Scope:
                 usage = model.book(usage, paid.reply.get("service_tier"))
                 usage.seconds, usage.parameters = paid.seconds, paid.parameters
                 read = usage.input_tokens
-                was_cut = self._was_cut(model, request, usage)
+                was_cut = self._was_cut(model, request, usage, paid.meter)
                 record["reply"] = paid.reply
                 record["usage"] = usage.model_dump(exclude_defaults=True)
                 record["addresses"] = self.gateway.addresses(model)
@@ -230,14 +242,14 @@ class Scope:
             self._writer.sync()
         return record
 
-    def _was_cut(self, model: ModelSpec, request: Json, usage: Usage) -> bool:
+    def _was_cut(self, model: ModelSpec, request: Json, usage: Usage, meter: Meter) -> bool:
         """Any call that it takes to find out is added to `usage`."""
 
         def count_on_server(text: str) -> int:
             messages = [{"role": "user", "content": text}]
             probe = {"model": model.id, "messages": messages, "max_tokens": 1}
             try:
-                reply = self.gateway.send(model, CHAT, probe)[0]
+                reply = self.gateway.send(model, CHAT, probe, meter)[0]
             except MemtkError:
                 return usage.input_tokens  # In doubt the item fails, and can be tried again.
             used = chat_usage(probe, reply, "", self.gateway.usage_counter(model))

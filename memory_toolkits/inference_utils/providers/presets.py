@@ -65,7 +65,7 @@ class Quirk:
     and to any other model once it has made the `complaint`.
     """
 
-    requests: Literal["any", "tools", "forced_tool"]
+    requests: Literal["any", "forced_tool"]
     parameters: dict[str, Any] = field(repr=False)
     providers: tuple[str | None, ...]
     models: str
@@ -73,10 +73,6 @@ class Quirk:
 
 
 QUIRKS = (
-    Quirk(
-        "tools", {"reasoning_effort": "none"}, ("openai", "azure", None), r"^gpt-(6|5\.6)",
-        r"reasoning.effort",
-    ),
     Quirk(
         "forced_tool", {"thinking": {"type": "disabled"}}, ("deepseek",), r"^deepseek-(v4|flash)",
         r"(thinking|reasoner).*tool.choice|tool.choice.*thinking",
@@ -90,6 +86,16 @@ QUIRKS = (
         r"enable_thinking",
     ),
 )  # fmt: skip
+
+
+def needs_responses(name: str, provider: str | None) -> Literal["any", "tools"] | None:
+    """Which requests must use the Responses API. Tools need it only while the model reasons."""
+    if provider not in ("openai", "azure", None):
+        return None
+    if re.match(r"(gpt-[5-9]|o\d).*-(pro|codex)\b", name):
+        return "any"
+    return "tools" if re.match(r"gpt-(6|5\.6)", name) else None
+
 
 # These take `max_completion_tokens`, and no temperature while they reason.
 OPENAI_REASONING = re.compile(r"(^|/)(o\d|gpt-[56](?!.*chat))")

@@ -82,16 +82,6 @@ def test_the_layers_that_call_tools_run(server, make_layer, provider, layer):
     assert built.stored_source_ids() == {"t1"}
 
 
-def test_a_parameter_that_rules_out_tools_is_named(server):
-    refuse_as(server, providers.openai)
-    server.reply = capable_reply
-    table = {"name": "gpt-6-luna", "parameters": {"reasoning_effort": "high"}}
-    report = check_model("deep", models={"deep": table})
-    [failure] = [finding.detail for finding in report.findings if finding.ok is False]
-    assert "reasoning_effort" in failure and "`parameters`" in failure
-    assert (report.layers["LangMem"], report.layers["A-MEM"]) == (False, True)
-
-
 def counted_as(tokens):
     return Reply("an answer", usage={"prompt_tokens": tokens, "completion_tokens": 2})
 

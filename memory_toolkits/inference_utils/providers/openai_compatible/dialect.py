@@ -7,9 +7,16 @@ from typing import Any
 
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.inference_utils.accounting.usage import prompt_text, unlisted_tokens
-from memory_toolkits.inference_utils.backend import CHAT, Json
+from memory_toolkits.inference_utils.backend import (
+    CHAT,
+    EMBEDDINGS,
+    OUTPUT_LIMIT_NAMES,
+    Json,
+    output_limit,
+)
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.providers import presets
+from memory_toolkits.inference_utils.providers.openai_compatible import responses
 from memory_toolkits.inference_utils.providers.presets import QUIRKS, Provider, Quirk
 
 logger = logging.getLogger(__name__)
@@ -17,10 +24,10 @@ logger = logging.getLogger(__name__)
 # Hidden reasoning counts against the output limit, and would otherwise use all of it. A request
 # gets the largest of these that its server has room for.
 _ALLOWANCES = (8192, 4096, 2048, 512)
-_LIMITS = ("max_tokens", "max_completion_tokens")
 _OPTIONAL = ("top_p", "temperature", "store", "encoding_format")
 _CONTENT = ("model", "messages", "input", "instructions", "tools", "text")
 _FORMAT_COMPLAINT = re.compile(r"response.format|schema|json.object|structured output|grammar")
+_ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)")
 _BOUNDS = re.compile(
     r"(min|max)(Items|Length|imum)|exclusiveM..imum|multipleOf|pattern|uniqueItems"
 )
@@ -43,7 +50,15 @@ class Dialect:
             for quirk in QUIRKS
             if provider in quirk.providers and re.search(quirk.models, model.name)
         }
+        self._needs_responses = presets.needs_responses(model.name, provider)
         self._overflows_at = dict.fromkeys(_ALLOWANCES, math.inf)  # The prompt's length.
+
+    def goes_to_responses(self, route: str, request: Json) -> bool:
+        """Whether this is a chat request that the model takes only through the Responses API."""
+        body = {**request, **self._parameters}
+        reasons_with_tools = body.get("tools") and body.get("reasoning_effort") != "none"
+        kinds = ("any", "tools") if reasons_with_tools else ("any",)
+        return route == CHAT and self._needs_responses in kinds
 
     def adapt(self, route: str, request: Json) -> Json:
         body = {**request, "model": self._name}
@@ -55,10 +70,14 @@ class Dialect:
         refused = set(self._refused)
         if self._is_openai_reasoner and body.get("reasoning_effort") != "none":
             refused |= {"temperature", "top_p"} - self._parameters.keys()
-        limit = self._limit(request, body) if route == CHAT else None
+        if self.goes_to_responses(route, request):
+            refused |= set(responses.CHAT_ONLY)
+        limit = None if route == EMBEDDINGS else self._limit(request, body)
         body = {name: value for name, value in body.items() if name not in refused}
-        if route != CHAT:
+        if route == EMBEDDINGS:
             return body
+        if route != CHAT:
+            return responses.with_own_settings(body | ({"max_tokens": limit} if limit else {}))
         if limit:
             is_new = "max_tokens" in refused or "max_completion_tokens" in body
             body.pop("max_tokens", None)
@@ -78,6 +97,16 @@ class Dialect:
         else:
             self._learn(request, sent, complaint)
         return self.adapt(route, request) != sent
+
+    def learn_api(self, route: str, request: Json, complaint: str) -> bool:
+        """Whether a refused chat request would now go to the Responses API."""
+        if route == CHAT and self._needs_responses != "any":
+            about_tools = request.get("tools") and "tool" in complaint
+            if about_tools and re.search(r"reasoning.effort", complaint):
+                self._needs_responses = "tools"
+            elif _ASKS_FOR_RESPONSES.search(complaint):
+                self._needs_responses = "tools" if about_tools else "any"
+        return self.goes_to_responses(route, request)
 
     def learn_from_reply(self, reply: Json) -> None:
         self.has_answered = True
@@ -105,7 +134,7 @@ class Dialect:
             refused, self._reasons = "max_tokens", True
         elif "output limit was reached" in complaint:
             self._reasons = True
-        elif any(name in complaint for name in _LIMITS):
+        elif any(name in complaint for name in OUTPUT_LIMIT_NAMES):
             self._shrink_allowance(request, sent, 0)
         elif (kind := _format_of(sent)) in ("json_schema", "json_object") and (
             _FORMAT_COMPLAINT.search(complaint)
@@ -118,16 +147,16 @@ class Dialect:
 
     def _limit(self, request: Json, body: Json) -> int | None:
         """A limit that the user has set is sent as it is."""
-        if limit := _limit_of(dict(self._parameters)):
+        if limit := output_limit(dict(self._parameters)):
             return limit
-        limit = _limit_of(request)
+        limit = output_limit(request)
         if not (limit and self._reasons) or body.get("reasoning_effort") == "none":
             return limit
         length = len(prompt_text(request))
         return limit + next((n for n in _ALLOWANCES if length < self._overflows_at[n]), 0)
 
     def _shrink_allowance(self, request: Json, sent: Json, length: int) -> None:
-        given = (_limit_of(sent) or 0) - (_limit_of(request) or 0)
+        given = (output_limit(sent) or 0) - (output_limit(request) or 0)
         for allowance in _ALLOWANCES:
             if allowance >= given > 0:
                 self._overflows_at[allowance] = min(self._overflows_at[allowance], length)
@@ -148,7 +177,7 @@ class Dialect:
 def parameters_sent(request: Json, sent: Json) -> dict[str, list[Any]]:
     """For the results. None stands for a parameter that was asked for and left out."""
     shown = {name: sent.get(name) for name in request | sent if name not in _CONTENT}
-    if "max_completion_tokens" in sent:
+    if sent.keys() & {"max_completion_tokens", "max_output_tokens"}:
         shown.pop("max_tokens", None)
     if kind := _format_of(sent):
         is_loosened = kind == "json_schema" and sent["response_format"] != request.get(
@@ -158,10 +187,6 @@ def parameters_sent(request: Json, sent: Json) -> dict[str, list[Any]]:
     if isinstance(shown.get("tool_choice"), dict):
         shown["tool_choice"] = "a named tool"
     return {name: [value] for name, value in shown.items()}
-
-
-def _limit_of(body: Json) -> int | None:
-    return next((body[name] for name in _LIMITS if isinstance(body.get(name), int)), None)
 
 
 def _format_of(body: Json) -> str | None:
@@ -174,7 +199,7 @@ def _is_forced(body: Json) -> bool:
 
 
 def _concerns(quirk: Quirk, body: Json) -> bool:
-    kinds = {"any": "messages" in body, "tools": body.get("tools"), "forced_tool": _is_forced(body)}
+    kinds = {"any": "messages" in body, "forced_tool": _is_forced(body)}
     return bool(kinds[quirk.requests])
 
 

@@ -18,6 +18,7 @@ class Fault(Enum):
     NO_QUOTA = auto()
     UNKNOWN_MODEL = auto()
     NO_TOOLS = auto()
+    NO_RESPONSES = auto()
     CONTEXT_OVERFLOW = auto()
     CONTENT_FILTER = auto()
     REJECTED = auto()  # A 4xx of no known kind.
@@ -31,6 +32,10 @@ REMEDIES = {
     Fault.NO_QUOTA: "has no quota left for this key. Add credit or use another key",
     Fault.UNKNOWN_MODEL: "does not serve this model. Check its name, and that the URL ends in /v1",
     Fault.NO_TOOLS: "does not support tool calling with this model, and the layer needs it",
+    Fault.NO_RESPONSES: "did not take a request to the Responses API, which this model needs "
+    "for it. Use a server that has that API. Or, where only tools need it, switch reasoning off "
+    'for all layers with `parameters = { reasoning_effort = "none" }` in the model\'s [models] '
+    "table",
 }
 
 # DashScope's words, for when it is reached through an address that does not give it away.
@@ -78,6 +83,8 @@ def error_in(reply: Any) -> Any:
                 return choice["error"]
             if choice.get("finish_reason") in INTERRUPTED:
                 return {"message": f"the reply was broken off ({choice['finish_reason']})"}
+    if reply.get("status") in ("failed", "cancelled") and not reply.get("error"):
+        return {"message": f"the reply was broken off ({reply['status']})"}
     return reply.get("error")
 
 

@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from memory_toolkits.core.errors import FatalError, ItemError, TransientError
 from memory_toolkits.core.storage import from_json, to_json
-from memory_toolkits.inference_utils.backend import Json
+from memory_toolkits.inference_utils.accounting.usage import reported_usage
+from memory_toolkits.inference_utils.backend import RESPONSES, Json
+from memory_toolkits.inference_utils.calls.meter import Meter
 from memory_toolkits.inference_utils.endpoints import Endpoint
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.providers.openai_compatible import responses
 from memory_toolkits.inference_utils.providers.openai_compatible.dialect import Dialect
 from memory_toolkits.inference_utils.providers.openai_compatible.faults import (
     REMEDIES,
@@ -42,6 +45,8 @@ _RATE_LIMIT_PATIENCE = 6
 _MOST_TIMEOUTS = 6
 # One request that keeps failing is that request's fault. This many are the endpoint's.
 _FAILING_REQUESTS_OF_AN_OUTAGE = 3
+# The model may have done the work: all but the first say that a proxy lost or gave up on its reply.
+_MAY_BE_BILLED = (200, 408, 502, 504, 520, 524)
 
 
 @dataclass
@@ -81,15 +86,20 @@ class _Retry(Exception):
         self.after = after
 
 
-def _reply_in(response: Response) -> Any:
+def _json_in(response: Response) -> Any:
+    try:
+        return from_json(response.body)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _reply_in(response: Response, found: Any) -> Any:
     """None if the response is a refusal, which may come inside a 200."""
     if response.status != 200:
         return None
-    try:
-        reply = from_json(response.body)
-    except (ValueError, RecursionError):
-        raise _Retry("the reply is not JSON", Fault.TRANSIENT) from None
-    return None if error_in(reply) else reply
+    if found is None:
+        raise _Retry("the reply is not JSON", Fault.TRANSIENT)
+    return None if error_in(found) else found
 
 
 class HttpBackend:
@@ -132,7 +142,7 @@ class HttpBackend:
         """That of the first line in use: the others serve the same model."""
         return next((line for line in self._lines if not line.set_aside), self._lines[0]).dialect
 
-    def send(self, route: str, body: Json) -> tuple[Json, Json]:
+    def send(self, route: str, body: Json, meter: Meter) -> tuple[Json, Json]:
         """The reply, and the request as it was sent."""
         request_number, attempts = next(self._turns), _Attempts()
         for turn in itertools.count(request_number):
@@ -140,7 +150,7 @@ class HttpBackend:
                 break
             line = self._choose_line(turn)
             try:
-                reply = self._attempt(line, route, body, attempts.timeouts)
+                reply = self._attempt(line, route, body, attempts.timeouts, meter)
             except _Retry as retry:
                 self._failing.add(request_number)
                 self._limiter.pause(self._next_delay(line, retry, attempts), self._stopping)
@@ -165,23 +175,28 @@ class HttpBackend:
         return ready[turn % len(ready)]
 
     def _attempt(
-        self, line: _Line, route: str, request: Json, timeouts: int
+        self, line: _Line, route: str, request: Json, timeouts: int, meter: Meter
     ) -> tuple[Json, Json] | None:
         """The reply, or None where another line or wording can be tried at once."""
+        is_translated = line.dialect.goes_to_responses(route, request)
         body = line.dialect.adapt(route, request)
+        wire = (RESPONSES, responses.request_for(body)) if is_translated else (route, body)
         # A slow server is not a stalled one: each timeout earns the next attempt more time.
         timeout = self._settings.request_timeout * min(1 + timeouts, 3)
-        response = self._exchange(line, route, body, timeout)
+        response, reply = self._exchange(line, *wire, timeout, meter)
         self._last_heard = time.monotonic()
-        reply = _reply_in(response)
         if reply is not None:
-            if not is_well_formed(route, request, reply):
+            if not is_well_formed(wire[0], request, reply):
                 raise _Retry("the reply is not in the OpenAI format", Fault.TRANSIENT)
+            if is_translated:
+                reply, body = responses.as_chat(reply), body | {"api": RESPONSES}
             line.dialect.learn_from_reply(reply)
             return reply, body
         refusal = line.refusal(response)
         if refusal.fault in (Fault.RATE_LIMIT, Fault.TRANSIENT):
             raise _Retry(refusal.detail, refusal.fault, response.retry_after)
+        if not is_translated and line.dialect.learn_api(route, request, refusal.text):
+            return None
         overflow = refusal.fault is Fault.CONTEXT_OVERFLOW
         if (
             overflow or refusal.fault in (Fault.REJECTED, Fault.NO_TOOLS)
@@ -190,25 +205,33 @@ class HttpBackend:
         ):
             return None
         if refusal.fault is Fault.REJECTED:
-            refusal = self._whose_fault(line, route, body, refusal)
+            refusal = self._whose_fault(line, *wire, refusal, meter)
+        is_about_route = refusal.fault is Fault.REJECTS_ALL or (
+            refusal.fault is Fault.UNKNOWN_MODEL and "model_not_found" not in refusal.text
+        )
+        if is_translated and is_about_route:
+            refusal = Refusal(Fault.NO_RESPONSES, refusal.detail)
         if refusal.fault not in REMEDIES:
             raise ItemError(refusal.fault.name.lower(), refusal.detail)
         self._set_aside(line, refusal)
         return None
 
-    def _whose_fault(self, line: _Line, route: str, body: Json, refusal: Refusal) -> Refusal:
+    def _whose_fault(
+        self, line: _Line, route: str, body: Json, refusal: Refusal, meter: Meter
+    ) -> Refusal:
         """An item's fault is recorded for good, so first see that the server takes other text."""
-        limits = {"max_tokens": 16, "max_completion_tokens": 1024}  # Less can itself be refused.
+        # Less than these can itself be refused.
+        limits = {"max_tokens": 16, "max_completion_tokens": 1024, "max_output_tokens": 1024}
         probe = body | {name: limit for name, limit in limits.items() if name in body}
         if "messages" in body:
             probe["messages"] = [{"role": "user", "content": "Reply with empty JSON."}]
         else:
             probe["input"] = "Reply with empty JSON."
-        reply = self._exchange(line, route, probe, self._settings.request_timeout)
-        if _reply_in(reply) is not None:
+        response, reply = self._exchange(line, route, probe, self._settings.request_timeout, meter)
+        if reply is not None:
             return refusal
-        if line.refusal(reply).fault in (Fault.RATE_LIMIT, Fault.TRANSIENT):
-            raise _Retry(refusal.detail, Fault.TRANSIENT, reply.retry_after)
+        if line.refusal(response).fault in (Fault.RATE_LIMIT, Fault.TRANSIENT):
+            raise _Retry(refusal.detail, Fault.TRANSIENT, response.retry_after)
         return Refusal(Fault.REJECTS_ALL, refusal.detail)
 
     def _set_aside(self, line: _Line, refusal: Refusal) -> None:
@@ -257,16 +280,29 @@ class HttpBackend:
             raise TransientError(message)
         return delay
 
-    def _exchange(self, line: _Line, route: str, body: Json, timeout: float) -> Response:
-        with self._lock:
-            self._waiting += 1
-        try:
-            return line.exchange(route, body, timeout)
-        except NetworkError as error:
-            raise _Retry(redact(str(error)), error) from None
-        finally:
+    def _exchange(
+        self, line: _Line, route: str, body: Json, timeout: float, meter: Meter
+    ) -> tuple[Response, Any]:
+        """The response, and the reply in it. Every request that can cost money passes here."""
+        with meter.attempt(route, body) as bill:
             with self._lock:
-                self._waiting -= 1
+                self._waiting += 1
+            try:
+                response = line.exchange(route, body, timeout)
+            except NetworkError as error:
+                if not error.unreachable:
+                    bill(None)
+                raise _Retry(redact(str(error)), error) from None
+            except KeyboardInterrupt:
+                bill(None)
+                raise
+            finally:
+                with self._lock:
+                    self._waiting -= 1
+            found = _json_in(response)
+            if response.status in _MAY_BE_BILLED or reported_usage(route, found):
+                bill(found)
+        return response, _reply_in(response, found)
 
     def _watch_for_silence(self) -> None:
         """Tell a hung server from a busy one long before requests time out: ask for its models."""

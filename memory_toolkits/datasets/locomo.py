@@ -23,7 +23,7 @@ _TURN_ID = re.compile(r"D:?(\d{1,9}):(\d{1,9})", re.IGNORECASE)
 
 
 def _words(attempt: Attempt) -> Scores:
-    gold, scores = attempt.question.gold, words_or_refusal(attempt)
+    gold, scores = attempt.question.gold, words_or_refusal(attempt, official=True)
     if gold.abstention or has_other_script(attempt.question.query.text + gold.answer):
         return scores
     return scores | {"f1": locomo_f1(attempt.answer, gold.answer, gold.category)}

@@ -6,6 +6,7 @@ from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.results import Metric
 from memory_toolkits.scoring.rules import Attempt, Scorer, Scores
 from memory_toolkits.scoring.text import overlap
+from memory_toolkits.scoring.text.plain import comparable
 from memory_toolkits.scoring.text.similarity import EXTRA_METRICS
 
 JUDGE_ACCURACY = Metric(
@@ -18,8 +19,8 @@ _WORD_METRICS = (
     Metric(
         "f1",
         "F1",
-        "LoCoMo's official F1 over stemmed words without articles or punctuation, "
-        "with its rules by category on LoCoMo itself.",
+        "F1 over stemmed words without articles or punctuation. A number is one word, except on "
+        "LoCoMo, which keeps its official rules.",
     ),
     Metric(
         "f1_set", "Set F1", "The Mem0 paper's F1 over sets of lower-case words, without stemming."
@@ -56,21 +57,23 @@ def verdict(attempt: Attempt, role: str = "judge") -> Scores:
     return {JUDGE_ACCURACY.name: attempt.judge.verdict(role)}
 
 
-def word_scores(attempt: Attempt) -> Scores:
+def word_scores(attempt: Attempt, *, official: bool = False) -> Scores:
+    """`official` reads punctuation as the published scorers do, for which 2.5 is 25."""
     question, texts = attempt.question, (attempt.answer, attempt.question.gold.answer)
     # The question decides, so that no answer can move a benchmark off its official scores.
     is_latin = not overlap.has_other_script(question.query.text + question.gold.answer)
-    words = texts if is_latin else tuple(map(overlap.as_words, texts))
+    plain = texts if official else comparable(*texts)
+    words = plain if is_latin else tuple(map(overlap.as_words, plain))
     scores: Scores = {name: compare(*words) for name, compare in _COMPARISONS.items()}
     return scores | {name: EXTRA_METRICS[name]()(*texts) for name in attempt.extra_metrics}
 
 
-def words_or_refusal(attempt: Attempt) -> Scores:
+def words_or_refusal(attempt: Attempt, *, official: bool = False) -> Scores:
     """An unanswerable question has no text to match, so LoCoMo's test for a refusal is its F1."""
     if attempt.question.choices:
         return {}
     if not attempt.question.gold.abstention:
-        return word_scores(attempt)
+        return word_scores(attempt, official=official)
     refuses = overlap.locomo_f1(attempt.answer, "", "adversarial")
     return {**dict.fromkeys([*_COMPARISONS, *attempt.extra_metrics]), "f1": refuses}
 

@@ -141,3 +141,65 @@ def test_sbert_sees_meaning_that_words_miss():
         for text in ("a small boat", "one little ship", "tax returns", "")
     )
     assert 1 >= same > near > far >= empty == 0
+
+
+@pytest.mark.parametrize("protocol", ["generic", "longmemeval"])
+@pytest.mark.parametrize(
+    ("prediction", "answer"),
+    [
+        ("175 kg", "1.75 kg"),
+        ("75 kg", "1.75 kg"),
+        ("15 kg", "1,5 kg"),
+        ("3 points", "-3 points"),
+        ("$60 left", "-$60 left"),
+        ("34 cup", "3/4 cup"),
+        ("4/3 cup", "3/4 cup"),
+        ("46 weeks", "4-6 weeks"),
+        ("715 sharp", "7:15 sharp"),
+        ("5 ml", ".5 ml"),
+        ("3度", "-3度"),
+    ],
+)
+def test_another_number_is_another_word(protocol, prediction, answer):
+    scores = answer_metrics(protocol, Gold(answer, "other"), prediction)
+    assert scores["f1"] == scores["f1_set"] == scores["rougeL"] == 0.5
+
+
+@pytest.mark.parametrize(
+    ("prediction", "answer"),
+    [
+        ("€1,200.50", "€1200.5"),
+        ("$9.00.", "$9"),
+        ("0.5 ml", ".5 ml"),
+        ("07:15", "7:15"),
+        ("1½ cups", "1 1/2 cups"),
+        ("4 \u2013 6 weeks", "4-6 weeks"),
+        ("\u22123 points", "-3 points"),
+        ("\u20133 points", "-3 points"),
+        ("D\u2019Arcy\u2019s", "D'Arcy's"),
+        ("«Heron»…", "Heron"),
+        ("Heron—her boat", "Heron, her boat"),
+        ("B\u201152", "B52"),
+        *((f"Jean{dash}Luc", "Jean-Luc") for dash in "\u2010\u2011\u2012\u2013\u2014\u2212"),
+    ],
+)
+def test_another_way_to_write_the_same_scores_in_full(prediction, answer):
+    assert answer_metrics("generic", Gold(answer, "other"), prediction)["f1"] == 1
+    assert answer_metrics("generic", Gold(prediction, "other"), answer)["f1"] == 1
+
+
+@given(st.text("ab 015.,:/-$½—“", max_size=12), st.text())
+def test_a_text_matches_itself_and_any_other_is_scored(text, other):
+    gold = Gold(f"kite {text}", "other")
+    assert answer_metrics("generic", gold, gold.answer)["f1"] == 1
+    assert 0 <= answer_metrics("generic", gold, other)["f1"] <= 1
+
+
+@pytest.mark.parametrize("quoted", ["“Grey Heron”", "\u2018Grey Heron\u2019", '"Grey Heron"'])
+def test_quotation_marks_move_no_metric(quoted):
+    assert set(answer_metrics("generic", Gold("Grey Heron", "other"), quoted).values()) == {1}
+
+
+def test_locomo_keeps_its_official_reading_of_punctuation():
+    assert locomo_metrics("175 kg", "1.75 kg", 4)["f1"] == 1
+    assert locomo_metrics("“Heron”", "Heron", 4)["f1"] == 0

@@ -31,6 +31,7 @@ class AtomMemPlus(TurnRanker[AtomMemPlusConfig]):
     """Each turn is found by its facts too. Extraction is the only LLM call."""
 
     config_class = AtomMemPlusConfig
+    version = f"{TurnRanker.version}.2"  # That of the ranking, then that of the extraction.
     supports_checkpoints = True  # Its `finish` only checks.
 
     def __init__(self, config: AtomMemPlusConfig, services: Services) -> None:

@@ -1,10 +1,11 @@
 """Dates at the precision known: `YYYY`, `YYYY-MM` or `YYYY-MM-DD`. Empty means undated."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import date
 
 DATE_PATTERN = "(1[0-9]|2[01])[0-9]{2}(-[01][0-9](-[0-3][0-9])?)?"
+RELATIONS = ("since", "after", "until", "before", "between")
 
 _ISO_IN_TEXT = re.compile(r"\b[0-9]{4}-[0-9]{2}(?:-[0-9]{2})?\b")
 _YEAR_IN_TEXT = re.compile(
@@ -35,7 +36,12 @@ def first_day(period: str) -> str:
 
 def overlaps(period: str, start: str, end: str) -> bool:
     """Whether any day of `period` lies between the start of `start` and the end of `end`."""
-    return first_day(period) <= _upper_bound(end) and first_day(start) <= _upper_bound(period)
+    return spans_overlap((period, period), (start, end))
+
+
+def spans_overlap(one: tuple[str, str], other: tuple[str, str]) -> bool:
+    starts, ends = zip(one, other, strict=True)
+    return max(map(first_day, starts)) <= min(map(_upper_bound, ends))
 
 
 def _upper_bound(period: str) -> str:
@@ -50,6 +56,24 @@ def periods_holding(period: str) -> set[str]:
 def span_of(dates: Iterable[str]) -> tuple[str, str] | None:
     known = sorted(filter(None, dates), key=first_day)
     return (known[0], known[-1]) if known else None
+
+
+def range_of(dates: Collection[str], relations: Collection[str]) -> tuple[str, str] | None:
+    """The bounds of "since 2021" and its like. `relations` are of `RELATIONS`."""
+    if not dates or not relations:
+        return None
+    start, end = min(dates, key=first_day), max(dates, key=_upper_bound)
+    first, last = first_day(start), _upper_bound(end)
+    has_start = any(each in relations for each in ("since", "after", "between"))
+    has_end = any(each in relations for each in ("until", "before", "between"))
+    if has_start and has_end:
+        return first, last
+    # A day stays in its own range, since what led up to it or follows it is often told on it.
+    if "after" in relations and len(end) < len(last):
+        first = f"{last[:8]}32"  # Sorts between that month and the next.
+    if "before" in relations and len(start) < len(first):
+        last = f"{first[:8]}00"
+    return (first, day_of(date.max)) if has_start else (day_of(date.min), last)
 
 
 def date_stated_in(text: str) -> str:

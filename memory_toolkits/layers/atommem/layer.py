@@ -30,6 +30,7 @@ class AtomMem(MemoryLayer[AtomMemConfig]):
     """Atomic facts, grouped into events and profiles, and retrieved by a walk over their graph."""
 
     config_class = AtomMemConfig
+    version = "2"
 
     def __init__(self, config: AtomMemConfig, services: Services) -> None:
         super().__init__(config, services)

@@ -1,5 +1,9 @@
 """Annotation, duplicates, conflicts and events."""
 
+from datetime import date
+
+import pytest
+
 from memory_toolkits.core.types import Query
 from memory_toolkits.layers.atommem import AtomMem
 
@@ -34,6 +38,60 @@ def test_a_duplicate_only_adds_its_turn(layer, script):
     layer.add_messages([script.turn(OLD), script.turn(OLD)])
     assert [fact.turn_ids for fact in layer.store.facts] == [("T1", "T2")]
     assert not script.prompts("conflict") + script.prompts("attribute")
+
+
+@pytest.mark.parametrize("contradiction", [True, False])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Ada takes 50 mg each night.", "Ada takes 75 mg each night."),
+        ("Ada lent Ben a tent.", "Ben lent Ada a tent."),
+        ("Ada keeps the cellar at -4 degrees.", "Ada keeps the cellar at 4 degrees."),
+    ],
+)
+def test_only_the_conflict_check_can_drop_other_words(make_layer, script, old, new, contradiction):
+    layer = make_layer(AtomMem, duplicate_threshold=0.1, conflict_threshold=0.1)
+    script.replies["conflict"] = {"contradiction": contradiction, "number": int(contradiction)}
+    layer.add_messages([script.turn(old), script.turn(new)])
+    assert [fact.text for fact in layer.store.facts] == ([new] if contradiction else [old, new])
+
+
+def test_a_repeated_fact_keeps_every_date(make_layer, layer, script, tmp_path):
+    for day, happened in [("2023-05-08", "2023-04"), ("2024-02-06", ""), ("2023-11-01", "2023-10")]:
+        layer.add_message(script.turn("Ada gave blood.", on=day, event_date=happened))
+    layer.add_message(script.turn("Ada rows.", on="2024-03-01"))
+    layer.save_memory(tmp_path)
+    layer = make_layer(AtomMem)
+    layer.load_memory(tmp_path)
+
+    def shown(**options):
+        return layer.retriever.retrieve(Query("Who rows?"), 1, **options).memories()[0].shown
+
+    assert layer.store.facts["F1"].recorded == "2024-02-06"
+    for period in ("2023-04", "2023-05", "2023-10", "2023-11-01", "2024-02"):
+        script.intend(dates=[period])
+        assert shown() == (
+            "[Monday 8 May 2023; Wednesday 1 November 2023; Tuesday 6 February 2024] "
+            "Ada gave blood."
+        )
+    assert shown(as_of=date(2023, 10, 31)) == "[Monday 8 May 2023] Ada gave blood."
+
+
+@pytest.mark.parametrize("text", [OLD, NEW])
+def test_a_restated_or_corrected_fact_reaches_the_profiles_again(make_layer, script, text):
+    layer = make_layer(AtomMem, profile_batch_size=1, conflict_threshold=0.1)
+    script.replies["conflict"] = {"contradiction": True, "number": 1}
+    first = script.turn(OLD, lasting=True)
+    layer.add_messages([first, script.turn(text, on="2024-01-02", lasting=True)])
+    assert f"1. [2024-01-02] {text}" in script.prompts("propose_profiles")[1]
+    assert layer.store.pending_count == 0
+
+
+def test_a_corrected_fact_is_found_by_the_people_of_its_new_wording(make_layer, script):
+    layer = make_layer(AtomMem, conflict_threshold=0.1)
+    script.replies["conflict"] = {"contradiction": True, "number": 1}
+    layer.add_messages([script.turn(f"Ada's tutor is {n}.", people=[n]) for n in ("Ben", "Cy")])
+    assert layer.store.facts["F1"].people == ("Ada", "Cy")
 
 
 def test_facts_about_other_people_are_never_compared(make_layer, script):

@@ -49,7 +49,7 @@ def test_an_event_and_then_the_graph_add_what_direct_recall_misses(build, script
         ["E1"],
         ["F2"],
     ]
-    assert sorted(ids(found)) == ["F1", "F2", "F3"]
+    assert sorted(found.trace.walk_scores) == sorted(ids(found)[:3]) == ["F1", "F2", "F3"]
     assert sum(found.trace.walk_scores.values()) == pytest.approx(1)
     edges = {edge[:3] for edge in found.trace.edges()}
     assert {("F1", "F2", "event"), ("F1", "F3", "keyword")} <= edges
@@ -137,3 +137,53 @@ def test_prepared_questions_are_embedded_together(build, server):
     layer.prepare_queries(queries)
     assert [len(layer.retrieve(query, 2)) for query in queries] == [2, 2]
     assert len(server.embeddings) == before + 1
+
+
+@pytest.fixture
+def pets(make_layer, script):
+    """F1 to F4 were said in 2018 to 2021."""
+    layer = make_layer(AtomMem)
+    kinds = enumerate(["newt", "goat", "finch", "pony"], 2018)
+    layer.add_messages(
+        [script.turn(f"Ada got a {pet}.", on=f"{year}-06-09") for year, pet in kinds]
+    )
+    return layer
+
+
+@pytest.mark.parametrize(
+    ("words", "dates", "models_range", "passing"),
+    [
+        ("since 2019", ["2019"], "none", "F2 F3 F4"),
+        ("from June 2020 onwards", ["2020-06"], "none", "F3 F4"),
+        ("after 2019", ["2019"], "none", "F3 F4"),
+        ("before 2020", ["2020"], None, "F1 F2"),
+        ("before 9 June 2019", ["2019-06-09"], "none", "F1 F2"),
+        ("until the end of 2020", ["2020"], "none", "F1 F2 F3"),
+        ("between 2018 and 2020", ["2018", "2020"], "none", "F1 F2 F3"),
+        ("from 2019 to 2021", ["2019", "2021"], "since", "F2 F3 F4"),
+        ("seit 2020", ["2020"], "since", "F3 F4"),
+        ("in 2018 and 2020", ["2018", "2020"], "none", "F1 F3"),
+        ("after the flood in 2019", ["2019"], "none", "F2"),
+        ("the week before 9 June 2020", ["2020-06-09"], "none", "F3"),
+    ],
+)
+def test_a_range_selects_all_that_lies_in_it(pets, script, words, dates, models_range, passing):
+    script.intend(people=["Ada"], dates=dates, range=models_range)
+    found = ask(pets, f"Which pets did Ada get {words}?")
+    assert sorted(found.trace.recall.direct) == passing.split()
+
+
+def test_a_range_selects_events_by_their_span(build, script):
+    layer = build()
+    for year, events in [("2021", ["E1"]), ("2023", [])]:
+        script.intend(dates=[year])
+        assert list(ask(layer, f"What is new since {year}?").trace.recall.events) == events
+
+
+@pytest.mark.parametrize("variant", ["full", "no_graph"])
+def test_other_facts_fill_the_places_that_a_filter_leaves_empty(build, script, variant):
+    layer = build(variant=variant)
+    script.intend(people=["Ada"], keywords=["dog"], dates=["2023-08"])
+    assert ids(ask(layer)) == ["F3", "F1", "F2", "F4"]
+    assert ids(layer.retriever.retrieve(Query("Has Ada a dog?"), 2)) == ["F3", "F1"]
+    assert "F4" not in ids(ask(layer, as_of=date(2023, 8, 1)))

@@ -1,21 +1,23 @@
 """Retrieval, step 1: whom, what and when is a question about?"""
 
+import re
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from memory_toolkits.core.types import Query
+from memory_toolkits.core.types import MONTHS, Query
 from memory_toolkits.layers.atommem.asking import (
     BOOLEAN,
     NAMES,
     Asker,
     keyword_list,
     list_of,
+    one_of,
     record,
     spell_day,
 )
 from memory_toolkits.layers.atommem.config import AtomMemConfig
-from memory_toolkits.layers.atommem.dates import DATE_PATTERN, clean_date
+from memory_toolkits.layers.atommem.dates import DATE_PATTERN, RELATIONS, clean_date, range_of
 from memory_toolkits.layers.atommem.words import (
     FIRST_PERSON,
     clean_keywords,
@@ -26,12 +28,25 @@ from memory_toolkits.layers.atommem.words import (
 )
 
 _MOST_DATES = 7  # A week, day by day.
+_DATE_AHEAD = r"(?= (?:the |early |late |mid.|(?:start|end) of )*(?:\d|(?:{})\b))".format(
+    "|".join([*MONTHS, *(name[:3] for name in MONTHS), r"\w+day|last|spring|summer|autumn|winter"])
+)
+_RANGE_WORDING = {
+    "since": rf"since{_DATE_AHEAD}|from{_DATE_AHEAD}.* onwards?\b",
+    "after": rf"(?:after|later than){_DATE_AHEAD}",
+    "until": rf"(?:until|till|up to|by){_DATE_AHEAD}",
+    "before": rf"(?:before|prior to|earlier than){_DATE_AHEAD}",
+    "between": rf"between{_DATE_AHEAD}|from{_DATE_AHEAD}.* (?:to|through|until|till){_DATE_AHEAD}",
+}
+# "The week before 9 June" is one time, which is told on the day that the question names.
+_OFFSET = re.compile(r"(?:day|night|week|weekend|month)s? (?:before|after|prior to)", re.IGNORECASE)
 
 
 class QueryIntent(BaseModel):
     people: list[str]
     keywords: list[str]
     dates: list[str] | None = None
+    range: str | None = None
     needs_traits: bool
 
 
@@ -41,6 +56,7 @@ class Intent:
     people: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
     needs_profiles: bool = False
+    span: tuple[str, str] | None = None  # Where the dates are the ends of a range.
 
 
 def read_intent(query: Query, user: str | None, asker: Asker, config: AtomMemConfig) -> Intent:
@@ -49,6 +65,7 @@ def read_intent(query: Query, user: str | None, asker: Asker, config: AtomMemCon
         people=NAMES,
         keywords=keyword_list(config.max_keywords),
         dates=list_of({"type": "string", "pattern": f"^{DATE_PATTERN}$"}, _MOST_DATES),
+        range=one_of("none", *RELATIONS),
         needs_traits=BOOLEAN,
     )
     fields = {"date": spell_day(query.time), "question": " ".join(query.text.split())}
@@ -58,9 +75,22 @@ def read_intent(query: Query, user: str | None, asker: Asker, config: AtomMemCon
     people = people_named(reply.people, query.text)
     if user and FIRST_PERSON.intersection(words_of(query.text)):
         people = clean_names([*people, user])
+    dates = distinct(filter(None, map(clean_date, reply.dates or ())))
     return Intent(
         keywords=clean_keywords(reply.keywords, config.max_keywords),
         people=people,
-        dates=distinct(filter(None, map(clean_date, reply.dates or ()))),
+        dates=dates,
         needs_profiles=reply.needs_traits,
+        span=range_of(dates, _relations(fields["question"], reply.range)),
     )
+
+
+def _relations(question: str, models_reading: str | None) -> list[str]:
+    """Plain English decides, since models miss a range. Any other wording is left to the model."""
+    question = _OFFSET.sub("", question)
+    worded = [
+        relation
+        for relation, wording in _RANGE_WORDING.items()
+        if re.search(rf"\b(?:{wording})", question, re.IGNORECASE)
+    ]
+    return worded or [relation for relation in RELATIONS if relation == models_reading]

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from memory_toolkits.layers.atommem.config import AtomMemConfig
-from memory_toolkits.layers.atommem.dates import overlaps
+from memory_toolkits.layers.atommem.dates import overlaps, spans_overlap
 from memory_toolkits.layers.atommem.reading.intent import Intent
-from memory_toolkits.layers.atommem.storage.records import Event
+from memory_toolkits.layers.atommem.storage.records import Event, Fact
 from memory_toolkits.layers.atommem.storage.store import Store
-from memory_toolkits.layers.atommem.storage.table import Mask, Scores, Vector
+from memory_toolkits.layers.atommem.storage.table import Mask, Scores, Table, Vector
 from memory_toolkits.layers.atommem.words import ROLES, distinct, fold_names
 
 
@@ -20,6 +20,17 @@ class Filter:
 
     people: tuple[str, ...] = ()
     dates: tuple[str, ...] = ()
+    span: tuple[str, str] | None = None  # A range, which counts in place of the dates.
+
+    def relaxations(self) -> tuple["Filter", ...]:
+        """Itself, then without its dates, then without its people too."""
+        return distinct([self, Filter(self.people), Filter()])
+
+    def dated(self, facts: Table[Fact]) -> Mask:
+        if span := self.span:
+            within = [any(overlaps(date, *span) for date in fact.dates) for fact in facts]
+            return np.array(within, dtype=np.bool_)
+        return facts.dated_in(self.dates) if self.dates else facts.everything()
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,7 @@ def recall(
     event_scores = store.events.hybrid(vector, intent.keywords, config)
     # In a chat with an assistant everything concerns the user, named in the fact or not.
     people = () if ROLES & fold_names(intent.people) else intent.people
-    for wanted in distinct([Filter(people, intent.dates), Filter(people), Filter()]):
+    for wanted in Filter(people, intent.dates, intent.span).relaxations():
         direct = store.facts.best(
             fact_scores, known & _facts_in(store, wanted), config.direct_facts
         )
@@ -57,21 +68,37 @@ def recall(
     return Recall(wanted, direct, events, compensation)
 
 
+def fillers(
+    store: Store, wanted: Filter, scores: Scores, unused: Mask, places: int
+) -> dict[str, float]:
+    """The best facts for the places that a filter left empty, by how much of it they pass."""
+    found: dict[str, float] = {}
+    for relaxed in wanted.relaxations():
+        passing = unused & _facts_in(store, relaxed)
+        found |= dict.fromkeys(store.facts.best(scores, passing, places - len(found)), 0.0)
+        unused = unused & ~passing
+    return found
+
+
 def _facts_in(store: Store, wanted: Filter) -> Mask:
     passing = store.facts.naming(wanted.people) if wanted.people else store.facts.everything()
-    return passing & store.facts.dated_in(wanted.dates) if wanted.dates else passing
+    return passing & wanted.dated(store.facts)
 
 
 def _events_in(store: Store, wanted: Filter) -> Mask:
     passing = store.events.naming(wanted.people) if wanted.people else store.events.everything()
     if wanted.dates:
         for row in np.flatnonzero(passing).tolist():
-            passing[row] = _happened_in(store.events.rows[row], wanted.dates)
+            passing[row] = _happened_in(store.events.rows[row], wanted)
     return passing
 
 
-def _happened_in(event: Event, dates: tuple[str, ...]) -> bool:
-    return event.span is not None and any(overlaps(date, *event.span) for date in dates)
+def _happened_in(event: Event, wanted: Filter) -> bool:
+    if event.span is None:
+        return False
+    if wanted.span:
+        return spans_overlap(event.span, wanted.span)
+    return any(overlaps(date, *event.span) for date in wanted.dates)
 
 
 def _compensate(

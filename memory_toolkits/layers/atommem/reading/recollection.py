@@ -50,7 +50,8 @@ class RecalledFact:
 
     def as_memory(self) -> Memory:
         fact = self.fact
-        said = f"[{spell_day(date.fromisoformat(fact.recorded))}] " if fact.recorded else ""
+        days = "; ".join(spell_day(date.fromisoformat(day)) for day in fact.days_said)
+        said = f"[{days}] " if days else ""
         metadata = {
             "kind": "fact",
             "id": fact.id,

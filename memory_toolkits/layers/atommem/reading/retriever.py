@@ -14,7 +14,7 @@ from memory_toolkits.layers.atommem.dates import day_of
 from memory_toolkits.layers.atommem.reading.edges import Edges, Links
 from memory_toolkits.layers.atommem.reading.graph import local_graph
 from memory_toolkits.layers.atommem.reading.intent import Intent, read_intent
-from memory_toolkits.layers.atommem.reading.recall import Recall, recall
+from memory_toolkits.layers.atommem.reading.recall import Filter, Recall, fillers, recall
 from memory_toolkits.layers.atommem.reading.recollection import (
     RecalledFact,
     RecalledProfile,
@@ -105,11 +105,19 @@ class Retriever:
         found = recall(self.store, intent, vector, known, self.config)
         start = list(found.starting_set.items())[: self.config.starting_facts]
         if self.config.variant == "no_graph" or not start:
-            return dict(start[:k]), Trace(intent, found)
-        trace = self._walk(dict(start), intent, found, known)
-        # Rounded, so that facts which tie in theory are ordered by id and not by float noise.
-        ranking = sorted(trace.walk_scores.items(), key=lambda item: -round(item[1], 12))
-        return dict(ranking[:k]), trace
+            ranked, trace = dict(start[:k]), Trace(intent, found)
+            places = min(k, self.config.direct_facts, self.config.starting_facts)
+        else:
+            trace, places = self._walk(dict(start), intent, found, known), k
+            # Rounded, so that facts which tie in theory are ordered by id and not by float noise.
+            ranking = sorted(trace.walk_scores.items(), key=lambda item: -round(item[1], 12))
+            ranked = dict(ranking[:k])
+        if len(ranked) < places and found.filter != Filter():
+            facts, unused = self.store.facts, known.copy()
+            unused[[facts.row_of[fact_id] for fact_id in ranked]] = False
+            scores = facts.hybrid(vector, intent.keywords, self.config)
+            ranked |= fillers(self.store, found.filter, scores, unused, places - len(ranked))
+        return ranked, trace
 
     def _walk(
         self, start: Mapping[str, float], intent: Intent, found: Recall, known: Mask
@@ -118,9 +126,7 @@ class Retriever:
         links = _links_of.get(self.store)
         if links is None or links.revision != self.store.revision:
             links = _links_of[self.store] = Links(self.store)
-        allowed = known & links.compatible_with(found.filter.people)
-        if found.filter.dates:
-            allowed &= facts.dated_in(found.filter.dates)
+        allowed = known & links.compatible_with(found.filter.people) & found.filter.dated(facts)
         rows = [facts.row_of[fact_id] for fact_id in start]
         graph = local_graph(rows, allowed, Edges(links, intent.keywords, config), config)
         restart = np.zeros(len(graph.rows))
@@ -140,10 +146,11 @@ class Retriever:
         profiles = self.store.profiles
         scores = profiles.hybrid(vector, intent.keywords, self.config)
         best = profiles.best(scores, profiles.naming(intent.people), self.config.recalled_profiles)
+        asked_about = [min(intent.span[1], day)] if intent.span else intent.dates or [day]
         recalled = []
         for each, score in best.items():
             profile = profiles[each]
-            version = version_at(profile, intent.dates or [day])
+            version = version_at(profile, asked_about)
             if version and self._known_by(version, day):
                 history = tuple(old for old in profile.history if self._known_by(old, day))
                 turn_ids = self.store.turn_ids(version.evidence)

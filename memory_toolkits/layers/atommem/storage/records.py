@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from memory_toolkits.layers.atommem.dates import span_of
-from memory_toolkits.layers.atommem.words import clean_names
+from memory_toolkits.layers.atommem.words import clean_names, distinct
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +14,9 @@ class Source:
     turn_id: str
     session: int
     position: int
+    # Set once the fact is repeated. Until then, the fact's own dates are the turn's.
+    recorded: str | None = None
+    event_date: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +36,7 @@ class Fact:
     id: str
     text: str
     sources: tuple[Source, ...]  # The turn that gave this text, then those that repeated it.
-    recorded: str = ""  # The day it was said.
+    recorded: str = ""  # The last day on which it was said.
     event_date: str = ""  # When the thing happened.
     people: tuple[str, ...] = ()
     keywords: tuple[str, ...] = ()
@@ -43,10 +46,34 @@ class Fact:
     def turn_ids(self) -> tuple[str, ...]:
         return tuple(source.turn_id for source in self.sources)
 
+    @property
+    def days_said(self) -> list[str]:
+        """Oldest first."""
+        return sorted(filter(None, {self.recorded, *(each.recorded for each in self.sources)}))
+
+    @property
+    def dates(self) -> set[str]:
+        """Whenever it happened or was said."""
+        happened = (self.event_date, *(source.event_date for source in self.sources))
+        return {*self.days_said, *filter(None, happened)}
+
+    def stated_by(self, sources: Iterable[Source]) -> "Fact":
+        """With these dated sources, and the dates of the latest."""
+        sources = distinct(sources)
+        latest_first = sorted(sources, key=lambda source: source.recorded or "")[::-1]
+        return replace(
+            self,
+            sources=sources,
+            recorded=latest_first[0].recorded or "",
+            event_date=next((each.event_date for each in latest_first if each.event_date), ""),
+        )
+
     def as_of(self, day: str) -> "Fact | None":
         """The fact as it stood at the end of `day`, or None if it had not been said."""
         if self.recorded <= day:
             return self
+        if said := [s for s in self.sources if s.recorded is not None and s.recorded <= day]:
+            return self.stated_by(said)
         if not self.superseded:
             return None
         old = self.superseded[-1]

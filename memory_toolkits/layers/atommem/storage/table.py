@@ -143,5 +143,5 @@ class Table(Generic[RecordT]):
 def _labels(record: Fact | Event | Profile) -> tuple[frozenset[str], set[str]]:
     if isinstance(record, Profile):
         return fold_names([record.person]), set()
-    dates = (record.event_date, record.recorded) if isinstance(record, Fact) else ()
+    dates = record.dates if isinstance(record, Fact) else ()
     return fold_names(record.people), set().union(*map(periods_holding, dates))

@@ -22,7 +22,8 @@ class ProfileBuilder:
     def flag(self, fact: Fact) -> None:
         with self.store.lock:
             self.store.progress.pending[fact.id] = fact.people
-            self.store.progress.next_batch.append(fact.id)
+            if fact.id not in self.store.progress.next_batch:
+                self.store.progress.next_batch.append(fact.id)
 
     def take_full_batch(self) -> list[Fact]:
         """The next batch, or nothing while it is still filling."""

@@ -8,7 +8,6 @@ from memory_toolkits.layers.atommem.asking import BOOLEAN, Asker, number_up_to, 
 from memory_toolkits.layers.atommem.config import AtomMemConfig
 from memory_toolkits.layers.atommem.storage.records import Fact, Superseded
 from memory_toolkits.layers.atommem.storage.table import Table, Vector
-from memory_toolkits.layers.atommem.words import distinct
 
 
 class Conflict(BaseModel):
@@ -19,9 +18,16 @@ class Conflict(BaseModel):
 def find_duplicate(
     new: Fact, vector: Vector, facts: Table[Fact], config: AtomMemConfig
 ) -> Fact | None:
+    """The stored fact with the same words. Embeddings barely tell one dose from another."""
     cosine = facts.cosine(vector)
     alike = facts.compatible_with(new.people) & (cosine > config.duplicate_threshold)
-    return next((facts[fact_id] for fact_id in facts.best(cosine, alike, 1)), None)
+    near = (facts[fact_id] for fact_id in facts.best(cosine, alike, len(facts)))
+    return next((fact for fact in near if _wording(fact) == _wording(new)), None)
+
+
+def _wording(fact: Fact) -> str:
+    """Other punctuation counts, as in -8, 2.5 and C++."""
+    return fact.text.casefold().rstrip(".!。")
 
 
 def find_conflict(
@@ -50,12 +56,26 @@ def find_conflict(
 
 
 def repeated(stored: Fact, new: Fact) -> Fact:
-    return replace(stored, sources=distinct(stored.sources + new.sources))
+    """The stored fact, with the turns and the dates of both."""
+    return stored.stated_by(
+        replace(source, recorded=fact.recorded, event_date=fact.event_date)
+        if source.recorded is None
+        else source
+        for fact in (stored, new)
+        for source in fact.sources
+    )
 
 
 def superseded(stored: Fact, new: Fact) -> Fact:
     """The new statement in the old one's place, under its id and in its events."""
     old = Superseded(
-        stored.text, stored.sources, stored.recorded, stored.event_date, stored.keywords
+        stored.text,
+        stored.sources,
+        stored.recorded,
+        stored.event_date,
+        stored.keywords,
+        stored.people,
     )
-    return replace(new, id=stored.id, people=stored.people, superseded=(*stored.superseded, old))
+    # A fact without an annotation names nobody, and would be lost to a search by name.
+    people = new.people or stored.people
+    return replace(new, id=stored.id, people=people, superseded=(*stored.superseded, old))

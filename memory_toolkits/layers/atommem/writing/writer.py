@@ -8,7 +8,7 @@ Only the middle line must wait for its own replies. The result is that of doing 
 """
 
 from collections.abc import Generator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
@@ -52,7 +52,7 @@ class Writer:
             with closing(self._prepare(turns)) as ahead:
                 for turn, prepared in zip(turns, ahead, strict=True):
                     for draft, vector in prepared:
-                        if batch := self._absorb(draft, vector):
+                        if batch := self._absorb(draft, vector, batches):
                             batches.append(behind.submit(self._profiles.run, batch))
                     self._note(turn)
             self._embed_events()
@@ -82,23 +82,29 @@ class Writer:
             return [Draft.bare(text, turn) for text in texts]
         return annotate(texts, turn, previous, self._asker, self.config)
 
-    def _absorb(self, draft: Draft, vector: Vector) -> list[Fact]:
+    def _absorb(self, draft: Draft, vector: Vector, batches: list[Future[None]]) -> list[Fact]:
         """Store one fact. Returns the profile batch that it completes, if any."""
         store, config, new = self.store, self.config, draft.fact
         if config.is_flat:
             store.put_fact(replace(new, id=store.new_id("F")), vector)
-        elif twin := verification.find_duplicate(new, vector, store.facts, config):
-            store.put_fact(verification.repeated(twin, new))
+            return []
+        if twin := verification.find_duplicate(new, vector, store.facts, config):
+            fact = verification.repeated(twin, new)
+            store.put_fact(fact)
         elif rival := verification.find_conflict(new, vector, store.facts, self._asker, config):
-            store.put_fact(self.corrected(rival, new), vector)
+            fact = self.corrected(rival, new)
+            store.put_fact(fact, vector)
         else:
             fact = replace(new, id=store.new_id("F"))
             store.put_fact(fact, vector)
             self._events_to_embed.update(self._events.attribute(fact))
-            if draft.needs_profile and config.has_profiles:
-                self._profiles.flag(fact)
-                return self._profiles.take_full_batch()
-        return []
+        is_news = not twin or fact.recorded != twin.recorded
+        if not (is_news and draft.needs_profile and config.has_profiles):
+            return []
+        if twin or fact.superseded:
+            wait(batches)  # One of them may hold the fact as it was, and would clear the new flag.
+        self._profiles.flag(fact)
+        return self._profiles.take_full_batch()
 
     def _note(self, turn: Turn) -> None:
         progress = self.store.progress

@@ -16,13 +16,16 @@ STAGES = ["construction", "search", "answer", "judge"]
 
 # Deliberate changes of method since each release: the case, and the first stage that is paid again.
 # For example `"HybridRAG": "construction"` or `"JSONL": "judge"`. The old rows must still open.
-CHANGED = {"acc2d9a": {}}
+CHANGED = {
+    "acc2d9a": {
+        "AtomMem": "construction",  # Changed and repeated facts are kept.
+        "AtomMemPlus": "construction",  # A full list of facts is followed up.
+    }
+}
 CHANGED["5352408"] = CHANGED["acc2d9a"] | {
     "JSONL": "judge",
     "MemZeroGraph": "construction",  # Each speaker is one node.
-    "AtomMem": "construction",  # A turn's facts are annotated together, and dated for profiles.
     "HybridRAG": "construction",  # Only the opening of an assistant's reply is embedded.
-    "AtomMemPlus": "construction",
 }
 TESTED_APART = {"Remote", "unfinished"}
 

@@ -1,23 +1,24 @@
-"""`memtk backfill`: a chat log into live memories, one user for each conversation."""
+"""`memtk backfill`: a chat log into live memories, one user for each customer or conversation."""
 
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.errors import FatalError, InputError, TransientError
 from memory_toolkits.core.results import Usage
-from memory_toolkits.core.storage import digest
 from memory_toolkits.core.types import Turn
-from memory_toolkits.datasets.logs import read_log
+from memory_toolkits.datasets.fields import fold
+from memory_toolkits.datasets.logs import read_log_and_ids
 from memory_toolkits.inference_utils.calls.gateway import GRACE_SECONDS, Gateway
 from memory_toolkits.inference_utils.threads import parallel_map
 from memory_toolkits.layers.atommem import AtomMem
 from memory_toolkits.layers.interface.base import Workload
 from memory_toolkits.live import messages
 from memory_toolkits.live.database import read_meta, transaction, write_meta
+from memory_toolkits.live.identity import ID_COLUMN, check_ids, message_keys
 from memory_toolkits.live.messages import DEFAULT_SPEAKER, NewMessage
 from memory_toolkits.live.opening import Memories, open_memories, require_models
 from memory_toolkits.live.saving import check_embedder
@@ -34,6 +35,7 @@ class Backfilled:
     users: int
     messages: int  # In the log.
     remembered: int = 0  # By this call.
+    deleted: int = 0  # Users who were left out, since they had been deleted.
     failed: list[str] = field(default_factory=list)  # Messages set aside, each with the reason.
     fallbacks: Counter[str] = field(default_factory=Counter)  # Steps without a usable reply.
     spent: list[Usage] = field(default_factory=list)
@@ -50,6 +52,8 @@ def backfill(
     *,
     columns: Mapping[str, str] | None = None,
     date_order: str | None = None,
+    trust_ids: bool = False,
+    restore_deleted: bool = False,
     num_workers: int | None = None,
     dry_run: bool = False,
     progress: Progress | None = None,
@@ -59,10 +63,14 @@ def backfill(
     if num_workers is not None and num_workers < 1:
         raise InputError("--num-workers should be a whole number above 0.")
     memories = open_memories(data_dir, settings, "backfill")
-    conversations = read_log(log, columns, date_order)
     try:
-        loads = [_Load(memories, name, turns) for name, turns in conversations.items()]
-        result = Backfilled(len(loads), sum(map(len, conversations.values())))
+        histories, ids = read_log_and_ids(log, columns, date_order)
+        if not trust_ids:
+            check_ids(memories.data_dir, histories, ids)
+        loads = [_Load(memories, name, turns, ids.column) for name, turns in histories.items()]
+        result = Backfilled(len(loads), sum(map(len, histories.values())))
+        loads = [load for load in loads if restore_deleted or not load.was_deleted]
+        result.deleted = result.users - len(loads)
         if dry_run:
             result.estimates = _forecast(loads, memories)
         else:
@@ -75,33 +83,36 @@ def backfill(
 
 
 class _Load:
-    """One conversation, checked before anything is stored."""
+    """One history, checked before anything is stored."""
 
-    def __init__(self, memories: Memories, user_id: str, turns: Sequence[Turn]) -> None:
-        self.user_id = user_id
+    def __init__(
+        self, memories: Memories, user_id: str, turns: Sequence[Turn], id_column: str | None
+    ) -> None:
+        self.user_id, self.id_column = user_id, fold(id_column or "")
+        keys = list(message_keys(turns))
         try:
-            keyed = list(zip(turns, _messages(turns), strict=True))
+            checked = [
+                NewMessage.checked(turn.text, turn.speaker, turn.time, key)
+                for turn, (key, *_) in zip(turns, keys, strict=True)
+            ]
             folder = memories.user(user_id).folder
         except InputError as error:
             raise InputError(f"The conversation '{user_id[:60]}': {error}") from None
         with transaction(folder) as database:
             check_embedder(database, memories.config.embedder_name())
             states = messages.states_by_key(database)
-        self.new = [new for _, new in keyed if new.key not in states]
-        done = ("remembered", "forgotten")
-        self.unfinished = [turn for turn, new in keyed if states.get(new.key or "") not in done]
+        self.was_deleted = folder.deleted.exists()
+        self.new, self.unfinished = list[NewMessage](), list[Turn]()
+        own_keys = {new.key for new in checked}
+        for turn, new, (key, *earlier) in zip(turns, checked, keys, strict=True):
+            known = (states.get(each) for each in earlier if each not in own_keys)
+            state = states.get(key) or next(filter(None, known), None)
+            if state is None:
+                self.new.append(new)
+            if state not in ("remembered", "forgotten"):
+                self.unfinished.append(turn)
         names = {turn.speaker for turn in turns if turn.role == "user"} - {DEFAULT_SPEAKER}
         self.name = names.pop() if len(names) == 1 else None
-
-
-def _messages(turns: Sequence[Turn]) -> Iterator[NewMessage]:
-    """A key depends on the message alone, so a later and longer export has the same keys."""
-    seen = Counter[str]()
-    for turn in turns:
-        content = digest(turn.speaker, turn.time, turn.text.split())
-        seen[content] += 1
-        key = f"log-{content}-{seen[content]}"
-        yield NewMessage.checked(turn.text, turn.speaker, turn.time, key)
 
 
 class _Loader:
@@ -147,6 +158,8 @@ class _Loader:
 
     def _remember_all(self, user: UserMemory, load: _Load) -> None:
         with transaction(user.folder, create=True) as database:
+            user.folder.deleted.unlink(missing_ok=True)
+            write_meta(database, **{ID_COLUMN: load.id_column})
             if load.unfinished:
                 write_meta(database, backfill="unfinished")
             elif read_meta(database, "backfill") != "unfinished":

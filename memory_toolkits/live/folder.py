@@ -45,6 +45,7 @@ class UserFolder:
         self.path = data_dir / "users" / name
         self.database = self.path / DATABASE_NAME
         self.work = self.path / "work"  # Replies and embeddings of steps that have not ended.
+        self.deleted = data_dir / "deleted" / name  # Keeps a log from bringing the user back.
         # The locks lie outside, since they must outlast the folder's deletion.
         self.writing = _Lock(data_dir / "locks" / f"{name}.writing")  # Held across model calls.
         self.access = _Lock(data_dir / "locks" / f"{name}.access")  # Held for one transaction.
@@ -64,6 +65,8 @@ class UserFolder:
 
     def delete(self) -> None:
         """The database goes last: a deletion that is cut short must not look finished."""
+        self.deleted.parent.mkdir(mode=0o700, exist_ok=True)
+        self.deleted.touch()
         remove_tree(self.work)
         with self.access.held():
             remove_tree(self.path)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from memory_toolkits.core.errors import InputError, ItemError
 from memory_toolkits.live import messages
 from memory_toolkits.live.database import transaction
-from memory_toolkits.live.messages import LONGEST_TEXT, checked_text, checked_time
+from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text, checked_time
 from memory_toolkits.live.opening import open_memories
 from memory_toolkits.live.views import Contents, Recalled
 
@@ -79,6 +79,10 @@ class LiveMemory:
     def contents(self) -> Contents:
         """Every fact, event and profile, and what is waiting or was set aside. Calls no model."""
         return self._user.contents()
+
+    def unremembered(self) -> list[Message]:
+        """The messages that `recall` cannot find: those that wait, and those set aside."""
+        return self._user.unremembered()
 
     def catch_up(self, *, retry_failed: bool = False) -> None:
         """Remember the messages that a crash or an outage left waiting."""

@@ -19,6 +19,7 @@ from memory_toolkits.live.views import Recalled
 LONGEST_TEXT = 100_000
 LONGEST_NAME = 200
 DEFAULT_SPEAKER = "user"
+_ERASE_REPLIES = "UPDATE messages SET reply = '', recalled = NULL WHERE reply IS NOT NULL"
 
 State = Literal["waiting", "remembered", "failed", "forgotten"]
 
@@ -105,6 +106,10 @@ def in_state(database: Database, state: State, most: int = -1) -> list[Message]:
     return _select(database, "WHERE state = ? ORDER BY number LIMIT ?", state, most)
 
 
+def unremembered(database: Database) -> list[Message]:
+    return _select(database, "WHERE state IN ('waiting', 'failed') ORDER BY number")
+
+
 def with_key(database: Database, new: NewMessage) -> Message | None:
     """The message that was stored under this one's key."""
     known = next(iter(_select(database, "WHERE key = ?", new.key)), None)
@@ -114,7 +119,8 @@ def with_key(database: Database, new: NewMessage) -> Message | None:
 
 
 def states_by_key(database: Database) -> dict[str, State]:
-    return {row[0]: row[1] for row in database.execute("SELECT key, state FROM messages")}
+    """Oldest first."""
+    return dict(database.execute("SELECT key, state FROM messages ORDER BY number").fetchall())
 
 
 def latest(database: Database, count: int, before: str | None = None) -> list[Message]:
@@ -156,17 +162,27 @@ def clear_errors(database: Database) -> None:
     database.execute("UPDATE messages SET error = NULL WHERE state = 'waiting'")
 
 
+def discard(database: Database, message_id: str) -> None:
+    """The text, and the reply to this very message."""
+    number = id_number(message_id)
+    database.execute(
+        "UPDATE messages SET text = '', state = 'forgotten', error = NULL WHERE number = ?",
+        [number],
+    )
+    database.execute(f"{_ERASE_REPLIES} AND number = ?", [number])
+
+
 def erase(database: Database, message_ids: Collection[str]) -> None:
     """Also every reply since the first of them: each was written with the earlier ones in view."""
-    numbers = [id_number(message_id) for message_id in message_ids]
-    database.executemany(
-        "UPDATE messages SET text = '', state = 'forgotten', error = NULL WHERE number = ?",
-        [[number] for number in numbers],
-    )
-    database.execute(
-        "UPDATE messages SET reply = '', recalled = NULL WHERE number >= ? AND reply IS NOT NULL",
-        [min(numbers)],
-    )
+    for message_id in message_ids:
+        discard(database, message_id)
+    database.execute(f"{_ERASE_REPLIES} AND number >= ?", [min(map(id_number, message_ids))])
+
+
+def count_replies_since(database: Database, message_ids: Collection[str]) -> int:
+    """Those that `erase` would take."""
+    query = "SELECT count(*) FROM messages WHERE reply != '' AND number >= ?"
+    return int(database.execute(query, [min(map(id_number, message_ids))]).fetchone()[0])
 
 
 def _select(database: Database, clause: str, *values: str | int | None) -> list[Message]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from memory_toolkits.core.errors import InputError, ItemError
@@ -17,6 +17,7 @@ from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.model_spec import Prefixes
 from memory_toolkits.layers.atommem import AtomMemConfig
 from memory_toolkits.layers.atommem.reading.retriever import Retriever
+from memory_toolkits.layers.atommem.writing.forgetting import forget_fact
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.live import messages, views
 from memory_toolkits.live.blame import describe, is_at_fault
@@ -74,7 +75,10 @@ class UserMemory:
         """Queue the message. Once this returns its id, it survives a crash."""
         with transaction(self.folder, create=True) as database:
             check_embedder(database, self.config.embedder_name())
-            return messages.append(database, new)
+            message_id = messages.append(database, new)
+            if abs(new.time.replace(tzinfo=None) - datetime.now()) > timedelta(days=1):
+                write_meta(database, replayed=message_id)  # The caller has a calendar of its own.
+            return message_id
 
     def remember_next(self) -> bool:
         """Work the oldest waiting message into memory, or set it aside. False if none waits.
@@ -111,13 +115,14 @@ class UserMemory:
         speaker: str | None = None,
         time: datetime | None = None,
     ) -> views.Recalled:
-        """Nothing of a question is stored. Without a `time` it is dated by the last message."""
+        """Nothing of a question is stored. It is asked now, unless a history is being replayed."""
+        with transaction(self.folder) as database:  # First, so that no message is in neither.
+            waiting, replayed = messages.count_waiting(database), read_meta(database, "replayed")
         loaded = self._load()
         store = loaded.store
-        if time is None and as_of:
-            time = messages.checked_time(as_of)
-        elif time is None and (last := store.progress.last_turn):
-            time = last.time
+        last = store.progress.last_turn
+        present = last.time if last and last.id == replayed else datetime.now()
+        time = time or messages.checked_time(as_of) or present
         config = self.config
         with self.services(config, prefixes=loaded.prefixes) as services:
             retriever = Retriever(store, config, services)
@@ -126,7 +131,8 @@ class UserMemory:
         with store.lock:
             walked = (store.facts[each] for each in found.trace.walk_scores if each in store.facts)
             texts = {then.id: then.text for fact in walked if (then := fact.as_of(day))}
-        return views.Recalled.of(found, texts, services.fallback_counts())
+        recalled = views.Recalled.of(found, texts, services.fallback_counts())
+        return recalled.model_copy(update={"waiting": waiting})
 
     def contents(self) -> views.Contents:
         """Only what is safely stored, so a message shows whole or not at all."""
@@ -150,6 +156,11 @@ class UserMemory:
         with transaction(self.folder) as database:
             return messages.latest(database, count, before)
 
+    def unremembered(self) -> list[Message]:
+        """The messages that wait or were set aside, oldest first."""
+        with transaction(self.folder) as database:
+            return messages.unremembered(database)
+
     def requeue_failed(self) -> None:
         with transaction(self.folder) as database:
             messages.requeue_failed(database)
@@ -169,13 +180,34 @@ class UserMemory:
             self._loaded = loaded
         compact(self.folder)
 
-    def discard_failed(self, message_id: str) -> None:
+    def erasure(self, record_id: str) -> views.Erasure:
+        """What erasing a fact or a failed message would take. Nothing is changed."""
+        with transaction(self.folder) as database:
+            store = SavedStore(database).store  # A copy, to try it on.
+            profiles = len(store.profiles)
+            if record_id in store.facts:
+                stated_in = forget_fact(store, record_id, self.config)
+            elif any(each.id == record_id for each in messages.in_state(database, "failed")):
+                stated_in = {record_id}
+            else:
+                raise NotFound(f"'{record_id}' is no fact, and no message that is set aside.")
+            return views.Erasure(
+                messages=len(stated_in),
+                replies=messages.count_replies_since(database, stated_in),
+                profiles=profiles - len(store.profiles),
+            )
+
+    def discard_failed(self, message_id: str, *, later_replies: bool = False) -> None:
         """A message that was set aside has no fact by which to forget it."""
         with transaction(self.folder) as database:
             if message_id not in (each.id for each in messages.in_state(database, "failed")):
                 raise NotFound(f"No message '{message_id}' is set aside.")
             remove_tree(self.folder.work / message_id)
-            messages.erase(database, [message_id])
+            if later_replies:
+                self.tasks.stop(Outdated(_FORGOTTEN_MEANWHILE), "reply")
+                messages.erase(database, [message_id])
+            else:
+                messages.discard(database, message_id)
         compact(self.folder)
 
     def forget_user(self) -> None:

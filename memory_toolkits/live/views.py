@@ -133,6 +133,7 @@ class Recalled(BaseModel):
     context: str = Field(description="The memories as lines for a prompt.")
     graph: Graph
     fallbacks: dict[str, int] = Field(description="Steps done without a usable reply.")
+    waiting: int = Field(0, description="Messages not searched, as they have yet to be remembered.")
 
     @classmethod
     def of(cls, found: Recollection, texts: dict[str, str], fallbacks: dict[str, int]) -> Self:
@@ -162,6 +163,14 @@ class FailedMessage(BaseModel):
     id: str
     text: str
     error: str | None
+
+
+class Erasure(BaseModel):
+    """How much goes when a fact, or a message that was set aside, is erased."""
+
+    messages: int
+    replies: int = Field(description="Every chat reply from the first of those messages on.")
+    profiles: int
 
 
 class Contents(BaseModel):

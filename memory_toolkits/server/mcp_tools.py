@@ -1,12 +1,12 @@
 """One user's live memory as MCP tools. Their docstrings are what an agent reads."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from memory_toolkits.core.errors import InputError, ItemError, MemtkError, import_extra
 from memory_toolkits.core.version import own_version
@@ -21,6 +21,8 @@ _INSTRUCTIONS = (
     "Long-term memory of this user. Call recall before you answer anything that depends on "
     "earlier conversations, and remember when the user tells you something worth keeping."
 )
+_MOST_UNREMEMBERED = 10
+_CHARACTERS_OF_EACH = 2000
 
 
 class ShownFact(BaseModel):
@@ -37,8 +39,41 @@ class Remembered(BaseModel):
     facts: list[ShownFact]
 
 
+class ShownMessage(ShownFact):
+    speaker: str
+
+
 class Found(Remembered):
     profiles: list[str]
+    unremembered: list[ShownMessage] = Field(description="The latest that are not facts yet.")
+    note: str | None = Field(description="Says what the search could not cover.")
+
+
+def _found(memory: LiveMemory, query: str) -> Found:
+    left = memory.unremembered()  # First, so that no message is in neither.
+    found, note = memory.recall(query, time=datetime.now()), None
+    shown = [
+        ShownMessage(
+            id=each.id,
+            text=each.text[:_CHARACTERS_OF_EACH],
+            said_on=f"{each.time:%Y-%m-%d}",
+            speaker=each.speaker,
+        )
+        for each in left[-_MOST_UNREMEMBERED:]
+    ]
+    if left:
+        waiting = sum(each.state == "waiting" for each in left)
+        note = (
+            f"The facts leave out messages that are still waiting ({waiting}) or were set aside "
+            f"({len(left) - waiting}). `unremembered` has the latest {len(shown)}, which may "
+            "correct the facts."
+        )
+    return Found(
+        facts=list(map(ShownFact.of, found.facts)),
+        profiles=[profile.content for profile in found.profiles],
+        unremembered=shown,
+        note=note,
+    )
 
 
 def mcp_server(data_dir: str | os.PathLike[str], user: str, **settings: Any) -> "MCPServer[Any]":
@@ -52,7 +87,17 @@ def mcp_server(data_dir: str | os.PathLike[str], user: str, **settings: Any) -> 
         "memory-toolkits", instructions=_INSTRUCTIONS, version=own_version(), log_level="WARNING"
     )
 
-    @server.tool(annotations=ToolAnnotations(destructive_hint=False))
+    def tool(*, reads: bool = False, erases: bool = False) -> Callable[[Callable[..., Any]], Any]:
+        """Erasing alone calls no model. The others send the text to one, which may be hosted."""
+        hints = ToolAnnotations(
+            read_only_hint=reads,
+            destructive_hint=erases,
+            idempotent_hint=reads or erases,
+            open_world_hint=not erases,
+        )
+        return server.tool(annotations=hints)
+
+    @tool()
     def remember(text: str) -> Remembered:
         """Store something that the user said, in their own words. Returns the facts in it."""
         with _errors_shown(" The text is stored and will be remembered later: do not repeat it."):
@@ -60,17 +105,21 @@ def mcp_server(data_dir: str | os.PathLike[str], user: str, **settings: Any) -> 
             facts = [fact for fact in memory.contents().facts if message_id in fact.source_ids]
         return Remembered(facts=list(map(ShownFact.of, facts)))
 
-    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
+    @tool(reads=True)
     def recall(query: str) -> Found:
-        """Find the facts about the user that bear on a question, best first, with their ids."""
-        with _errors_shown():
-            found = memory.recall(query, time=datetime.now())
-        profiles = [profile.content for profile in found.profiles]
-        return Found(facts=list(map(ShownFact.of, found.facts)), profiles=profiles)
+        """Find the facts about the user that bear on a question, best first, with their ids.
 
-    @server.tool(annotations=ToolAnnotations(destructive_hint=True))
+        Messages that are not worked into facts yet come back under `unremembered`.
+        """
+        with _errors_shown():
+            return _found(memory, query)
+
+    @tool(erases=True)
     def forget(id: str) -> str:
-        """Erase a fact for good, with all that was derived from it. `id` is like F3."""
+        """Erase a fact for good. `id` is like F3.
+
+        The messages that stated it, the chat replies since then and its profiles go too.
+        """
         with _errors_shown():
             memory.forget(id.strip().upper())
         return f"{id} is forgotten."

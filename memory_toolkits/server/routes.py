@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.layers.atommem.storage.records import id_number
 from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text, checked_time
-from memory_toolkits.live.views import Recalled
+from memory_toolkits.live.views import Erasure, Recalled
 from memory_toolkits.server.endpoints import TypedEndpoints
 from memory_toolkits.server.schemas import (
     Accepted,
@@ -109,9 +109,20 @@ def forget_fact(user_id: UserId, fact_id: str, service: TheService) -> None:
 
 
 @router.delete("/messages/{message_id}", status_code=204, tags=["forgetting"])
-def discard_message(user_id: UserId, message_id: str, service: TheService) -> None:
-    """Erase a message that was set aside."""
-    service.users[user_id].discard_failed(message_id)
+def discard_message(
+    user_id: UserId, message_id: str, service: TheService, later_replies: bool = False
+) -> None:
+    """Drop a message that was set aside, with its own reply.
+
+    `later_replies` also erases every chat reply since, as any of them may quote it.
+    """
+    service.users[user_id].discard_failed(message_id, later_replies=later_replies)
+
+
+@router.get("/erasure/{record_id}", tags=["forgetting"])
+def preview_erasure(user_id: UserId, record_id: str, service: TheService) -> Erasure:
+    """What would go with a fact, or with a message and its `later_replies`. Erases nothing."""
+    return service.users[user_id].erasure(record_id)
 
 
 @router.post("/chat", tags=["chat page"])

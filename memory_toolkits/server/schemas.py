@@ -60,7 +60,9 @@ class SearchRequest(_Request):
     k: int = Field(10, ge=1, le=1000, description="The most facts to return.")
     as_of: str | None = Field(None, description="Hides what was said after this day.")
     speaker: str | None = Field(None, max_length=LONGEST_NAME, description='Who says "I".')
-    time: str | None = Field(None, description=f"{_TIME} By default that of the last message.")
+    time: str | None = Field(
+        None, description=f"{_TIME} By default now, unless the last message was backdated."
+    )
 
 
 class Accepted(BaseModel):

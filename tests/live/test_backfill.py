@@ -1,9 +1,14 @@
 import json
 import threading
+from datetime import datetime
 
 import pytest
 
 from memory_toolkits import FatalError, InputError, backfill
+from memory_toolkits.core.storage import digest
+from memory_toolkits.live.database import opened
+from memory_toolkits.live.folder import stored_databases
+from memory_toolkits.live.identity import ID_COLUMN
 from tests.support.atommem_replies import step_of
 from tests.support.harness import MODELS
 from tests.support.live import SETTINGS
@@ -89,3 +94,76 @@ def test_a_bad_log_stores_nothing(load, folder, tmp_path):
     with pytest.raises(InputError, match=r"conversation 'b'.*100,000 characters"):
         load(tmp_path / "long.csv")
     assert not folder.exists()
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save_log(*rows, name="log.csv"):
+        (tmp_path / name).write_text("\n".join(rows))
+        return tmp_path / name
+
+    return save_log
+
+
+def without_recorded_ids(folder):
+    """As the memories that were loaded before their ids' column was kept."""
+    for path in stored_databases(folder):
+        with opened(path) as database, database:
+            database.execute("DELETE FROM meta WHERE name = ?", [ID_COLUMN])
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+def test_another_export_without_ids_does_not_join_the_first(load, save, folder, is_recorded):
+    def export(*said, name="log.jsonl"):
+        records = ({"messages": [{"role": "user", "content": t} for t in each]} for each in said)
+        return save(*map(json.dumps, records), name=name)
+
+    load(export(["Hello", "I keep bees."]))
+    if not is_recorded:
+        without_recorded_ids(folder)
+    with pytest.raises(InputError, match=r"'log-1' with other messages.*--column.*--trust-ids"):
+        load(export(["Hello", "I sail a ketch."]))
+    assert load(export(["Hello", "I sail a ketch."], name="june.jsonl")).remembered == 2
+    assert load(export(["Hello", "I keep bees.", "One hive swarmed."], ["I knit."])).remembered == 2
+    assert load(export(["The swarm came back."]), trust_ids=True).remembered == 1
+
+
+BY_USER = "user_id,conversation_id,time,role,text"
+MAY = ("ana,1,2024-05-02,user,I keep bees.", "bo,1,2024-05-03,user,I sail a ketch.")
+JUNE = ("1,2,2024-06-02,user,I knit.",)
+
+
+@pytest.mark.parametrize("is_recorded", [True, False])
+@pytest.mark.parametrize("rows", [MAY, JUNE, MAY + JUNE])
+def test_a_folder_that_was_loaded_under_other_ids_is_left_alone(
+    load, save, folder, server, rows, is_recorded
+):
+    earlier = {"columns": {"conversation": "conversation_id"}}
+    load(save(BY_USER, *MAY), **earlier)
+    if not is_recorded:
+        without_recorded_ids(folder)
+    server.requests.clear()
+    with pytest.raises(InputError, match=r"other ids.*--column conversation=conversation_id"):
+        load(save(BY_USER, *rows))
+    assert not server.requests and len(stored_databases(folder)) == 1
+    assert load(save(BY_USER, *MAY), **earlier).remembered == 0
+
+
+def test_a_folder_that_was_loaded_under_the_same_ids_goes_on(load, save, folder):
+    load(save(BY_USER, *MAY), columns={"conversation": "user_id"})
+    without_recorded_ids(folder)
+    assert load(save(BY_USER, *MAY, *JUNE)).remembered == 1
+
+
+def test_a_message_that_was_stored_with_its_zero_time_is_known(load, save, open_memory):
+    key = f"log-{digest('user', datetime.min, ['I', 'knit.'])}-1"
+    open_memory("ana").add("I knit.", time=datetime.min, key=key)
+    assert load(save(BY_USER, MAY[0], "ana,1,0001-01-01,user,I knit.")).remembered == 1
+
+
+def test_a_deleted_user_comes_back_only_on_request(load, save, open_memory):
+    log, ana = save(BY_USER, *MAY), open_memory("ana")
+    load(log)
+    ana.forget_user()
+    assert load(log).deleted == 1 and not ana.contents().facts
+    assert load(log, restore_deleted=True).remembered == 1 and not load(log).deleted

@@ -1,7 +1,7 @@
 import re
 import sqlite3
 from contextlib import closing
-from datetime import date
+from datetime import date, datetime
 
 import pytest
 from hypothesis import given
@@ -129,6 +129,21 @@ def test_prompts_hold_the_messages_time_and_not_the_clocks(open_memory, server):
     memory.recall("Who is Biscuit?")
     assert "Asked on: Saturday 5 June 2021" in server.chats[-1].prompt
     assert not any(str(date.today().year) in request.prompt for request in server.chats)
+
+
+def test_a_live_question_is_asked_today_however_long_ago_the_last_message_was(
+    open_memory, server, monkeypatch
+):
+    class Later(datetime):
+        @classmethod
+        def now(cls):
+            return datetime(2091, 6, 5)
+
+    memory = open_memory()
+    memory.add(DIARY[0])
+    monkeypatch.setattr("memory_toolkits.live.user.datetime", Later)
+    memory.recall("What did I do yesterday?")
+    assert "5 June 2091" in server.chats[-1].prompt
 
 
 def test_a_message_writes_only_the_records_that_it_changed(open_memory, monkeypatch):

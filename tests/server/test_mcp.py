@@ -49,6 +49,36 @@ def test_the_sdks_client_recalls_a_backfilled_log_over_stdio(folder):
     converse(mcp.StdioServerParameters(**process), talk)
 
 
+def test_recall_shows_what_still_waits_and_the_tools_say_what_they_reach(folder, server):
+    async def talk(client):
+        async def recall():
+            return (
+                await client.call_tool("recall", {"query": "What do I keep?"})
+            ).structured_content
+
+        server.intercept = lambda request: Reply(fault="500")
+        await client.call_tool("remember", {"text": "I keep bees."})
+        server.intercept = lambda request: None
+        found = await recall()
+        assert [each["text"] for each in found["unremembered"]] == ["I keep bees."]
+        assert "still waiting (1)" in found["note"]
+        await client.call_tool("remember", {"text": "I keep goats."})
+        found = await recall()
+        assert (len(found["facts"]), found["unremembered"], found["note"]) == (2, [], None)
+
+        hints = {tool.name: tool.annotations for tool in (await client.list_tools()).tools}
+        assert {
+            name: (each.open_world_hint, each.read_only_hint, each.destructive_hint)
+            for name, each in hints.items()
+        } == {
+            "remember": (True, False, False),
+            "recall": (True, True, False),
+            "forget": (False, False, True),
+        }
+
+    converse(mcp_server(folder, "ada", **SETTINGS, retry_seconds=0.05), talk)
+
+
 def test_an_agent_is_told_why_a_tool_failed(folder, server):
     async def talk(client):
         async def failure(tool, **arguments):

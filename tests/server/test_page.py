@@ -40,7 +40,13 @@ def page(browser):
     page.on("console", lambda line: "Security Policy" in line.text and problems.append(line.text))
     local = ("http://127.0.0.1:", "data:")
     page.on("request", lambda sent: sent.url.startswith(local) or problems.append(sent.url))
-    page.on("dialog", lambda d: d.accept() if d.type == "confirm" else problems.append(d.message))
+    page.confirmations, page.agrees = [], True
+
+    def answer(dialog):
+        (page.confirmations if dialog.type == "confirm" else problems).append(dialog.message)
+        dialog.accept() if page.agrees else dialog.dismiss()
+
+    page.on("dialog", answer)
     yield page
     page.close()
     assert not problems
@@ -208,6 +214,37 @@ def test_a_fact_is_forgotten_and_chat_goes_on_while_an_update_hangs(page, client
     expect(page.locator("#transcript .theirs")).to_have_text("You said: Hello again")
     release.set()
     assert "stamps" in client.facts("demo")[0] and not files_holding(folder, "Biscuit")
+
+
+def test_discarding_drops_one_message_and_erasing_first_says_what_else_goes(page, client, server):
+    def reply(body):
+        is_hopeless = step_of(body) == "extract" and "Gibberish" in str(body["messages"][-1])
+        return "No." if is_hopeless else live_reply(body)
+
+    server.reply = reply
+    page.goto(client.url)
+    for text in ("Gibberish one", "Gibberish two", TEXT, "I collect stamps."):
+        say(page, text)
+    replies = page.locator("#transcript .theirs:not(.forgotten)")
+
+    page.locator(".failed[data-id=M1]").get_by_role("button", name="Discard").click()
+    expect(replies).to_have_text([re.compile(word) for word in ("two", "Biscuit", "stamps")])
+    expect(page.locator("body")).not_to_contain_text("Gibberish one")
+    assert not page.confirmations
+
+    page.agrees = False
+    for name in ("Forget F1", "Erase…"):
+        with page.expect_event("dialog"):
+            press(page, name)
+    fact, message = page.confirmations
+    assert "1 message that stated it and 2 replies" in fact and "erases 3 replies" in message
+    page.reload()
+    expect(replies).to_have_count(3)
+
+    page.agrees = True
+    press(page, "Erase…")
+    expect(replies).to_have_count(0)
+    expect(page.locator("#facts .card")).to_have_count(2)
 
 
 def test_a_connection_that_drops_after_storing_is_no_failure(page, client):

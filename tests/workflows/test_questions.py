@@ -9,7 +9,7 @@ from memory_toolkits.core.types import Turn
 from memory_toolkits.workflows.questions.drafting import passages
 from tests.support.harness import MODELS, leaderboard_rows
 from tests.support.logs import CATEGORIES, LOG, as_a_spreadsheet_saves_it, question_reply
-from tests.support.mock_server import Reply
+from tests.support.mock_server import Reply, prompt_of, schema_of
 
 COMMAND = ("make-questions", LOG, "--output", "own.jsonl", "--llm-model", "gpt-4o-mini")
 
@@ -96,6 +96,35 @@ def test_questions_are_spread_over_passages_of_bounded_size(turns, count):
     found = passages([Turn(str(n + 1), "Ada", "word " * 40) for n in range(turns)], count)
     assert sum(each.count for each in found) == count
     assert all(each.turns and len(each.prompt) < 30_000 for each in found)
+
+
+def test_a_logs_escape_codes_are_spelt_out(memtk):
+    codes = "\x1b]0;title\x07\x9b2J\u202e"
+    text = LOG.read_text(encoding="utf-8").replace("Hello", codes).replace("noor", f"no{codes}or")
+    Path("log.csv").write_text(text, encoding="utf-8")
+    command = ("make-questions", "log.csv", *COMMAND[2:])
+    shown = memtk(*command)[1] + Path("own.review.txt").read_text(encoding="utf-8")
+    shown += memtk(*command, "--drop", "no]0;title2Jor:1")[1]
+    assert r"Noor: \x1b]0;title\x07\x9b2J\u202e" in shown and "Did you mean" in shown
+    assert shown.replace("\n", "").isprintable()
+
+
+def test_an_answer_that_a_later_passage_changes_is_dropped(server):
+    said = ["My locker is 12.", *["word " * 700] * 8, "My locker is now 31."]
+    Path("log.csv").write_text("\n".join(["role,text", *(f"user,{text}" for text in said)]))
+
+    def reply(body):
+        prompt = prompt_of(body)
+        if schema_of(body)[0] == "Drafts":
+            draft = {"category": "single-hop", "question": "Locker?", "answer": "12"}
+            return {"questions": [draft | {"evidence": [1]}] if "is 12" in prompt else []}
+        if schema_of(body)[0] == "Verdict":
+            return question_reply(body)
+        return "31" if "now 31" in prompt else "12" if "is 12" in prompt else "none"
+
+    server.reply = reply
+    made = make_questions("log.csv", "own.jsonl", llm_model="gpt-4o-mini")
+    assert made.dropped == {"a later message changes the answer": 1}
 
 
 def test_dry_runs_price_a_table_by_its_model_and_tier():

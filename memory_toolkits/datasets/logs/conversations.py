@@ -1,20 +1,22 @@
-"""From a log's rows to conversations, each in the order of its times."""
+"""From a log's rows to histories, each in the order of its times."""
 
-import itertools
 import logging
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Turn
 from memory_toolkits.datasets.fields import Field, FieldError, fold
-from memory_toolkits.datasets.logs.columns import Columns
+from memory_toolkits.datasets.logs.columns import Columns, id_kind
 from memory_toolkits.datasets.logs.dates import read_times
-from memory_toolkits.datasets.logs.rows import Row, read_rows
+from memory_toolkits.datasets.logs.order import Instants, oldest_first
+from memory_toolkits.datasets.logs.owners import Ids, find_owners
+from memory_toolkits.datasets.logs.rows import Message, Row, read_rows
+from memory_toolkits.datasets.times import clock_time
 from memory_toolkits.inference_utils.replies import text_of
 
 logger = logging.getLogger(__name__)
@@ -27,26 +29,24 @@ _ROLES = {
 _PAUSE_BETWEEN_SESSIONS = timedelta(hours=6)
 _CLOCK = re.compile(r"\d\d?:\d\d(:[\d.,]+)?\s*([ap]\.?m\.?)?", re.IGNORECASE)
 
-Log = dict[str, list[Turn]]  # By conversation id. A turn's id is its number there, from 1.
-
-
-@dataclass(frozen=True)
-class _Message:
-    place: str
-    conversation: str
-    time: str
-    role: str
-    speaker: str
-    text: str
+# By the id of a customer, or else of a conversation. A turn's id is its number there, from 1.
+Log = dict[str, list[Turn]]
 
 
 def read_log(
     path: str | Path, columns: Mapping[str, str] | None = None, date_order: str | None = None
 ) -> Log:
     """What users and assistants said. Instructions and tools' output are left out."""
+    return read_log_and_ids(path, columns, date_order)[0]
+
+
+def read_log_and_ids(
+    path: str | Path, columns: Mapping[str, str] | None, date_order: str | None
+) -> tuple[Log, Ids]:
     path = Path(path).expanduser()
     known = Columns({fold(field): name for field, name in (columns or {}).items()})
-    messages = _messages(path, read_rows(path, known), known)
+    messages, conversation = _messages(path, read_rows(path, known), known)
+    owners, ids = find_owners(path, messages, known, conversation)
     first_places: dict[str, str] = {}
     for message in messages:
         if message.time:
@@ -54,13 +54,20 @@ def read_log(
     times = read_times(first_places, date_order)
     if not times:
         logger.warning("%s has no times. If it has such a column, give --column time=NAME.", path)
-    grouped: dict[str, list[_Message]] = {}
-    for message in messages:
-        grouped.setdefault(message.conversation, []).append(message)
-    return {name: _turns(grouped[name], times) for name in sorted(grouped)}
+    instants = times
+    if not all(time.tzinfo for time in times.values()):
+        instants = {text: clock_time(time) for text, time in times.items()}
+    grouped: dict[str, list[Message]] = {}
+    for owner, message in zip(owners, messages, strict=True):
+        grouped.setdefault(owner, []).append(message)
+    grouped = oldest_first(grouped, messages, instants)
+    return {name: _turns(grouped[name], instants) for name in sorted(grouped)}, ids
 
 
-def _messages(path: Path, rows: Sequence[Row], columns: Columns) -> list[_Message]:
+def _messages(
+    path: Path, rows: Sequence[Row], columns: Columns
+) -> tuple[list[Message], str | None]:
+    """Also the conversation's column, if there is one."""
     if not rows:
         raise InputError(f"{path} has no messages.")
     names = dict.fromkeys(name for row in rows for name in row.cells)
@@ -68,15 +75,17 @@ def _messages(path: Path, rows: Sequence[Row], columns: Columns) -> list[_Messag
     nested = {k for row in rows for k, v in row.cells.items() if isinstance(v, dict | list)}
     plain = [name for name in names if name not in nested or columns.fields_among([name])]
     try:
-        found = columns.assign(plain)
+        found = columns.assign(plain, is_divided=all(row.unnamed for row in rows))
     except ValueError as error:
         raise InputError(f"{path} {error}") from None
     if day := next((n for n in names if fold(n) == "date" and n not in found.values()), None):
         found["day"] = day
+    conversation = found.get("conversation")
+    ids = [n for n in plain if id_kind(n) or n == conversation or fold(n) == "id"]
     messages, left_out = [], Counter[str]()
     for row in rows:
         try:
-            message = _message(row, found, path.stem)
+            message = _message(row, found, ids)
         except FieldError as error:
             raise InputError(f"{path}, {row.place}: {error}") from None
         if message.role == "machinery":
@@ -94,15 +103,17 @@ def _messages(path: Path, rows: Sequence[Row], columns: Columns) -> list[_Messag
         )
     for kind, count in left_out.items():
         logger.info("Left out of %s: %s (%d).", path, kind, count)
-    return messages
+    return messages, conversation
 
 
-def _message(row: Row, found: Mapping[str, str], only_conversation: str) -> _Message:
+def _message(row: Row, found: Mapping[str, str], id_columns: Sequence[str]) -> Message:
     def cell(field: str) -> Field:
         value = row.cells.get(found.get(field, ""))
         return Field(text_of(value) if isinstance(value, list) else value, found.get(field, field))
 
     text, time = cell("text").text(""), cell("time").text("")
+    if not text and any(name.startswith(f"{found['text']}.") for name in row.cells):
+        raise cell("text").error("should be text, not an object.")
     if _CLOCK.fullmatch(time) or not time:
         time = f"{cell('day').text('')} {time}".strip()
     # Either column may hold a role or a name.
@@ -111,20 +122,19 @@ def _message(row: Row, found: Mapping[str, str], only_conversation: str) -> _Mes
     # An assistant's rows often carry its customer's name, so only users are named.
     names = [label for label in labels if not _role(label) and role == "user"]
     speaker = names[-1] if names else role
-    is_needed = text and role != "machinery" and "conversation" in found
-    conversation = cell("conversation").text(None if is_needed else only_conversation)
-    return _Message(row.place, conversation, time, role, " ".join(speaker.split()), text)
+    ids = {name: Field(row.cells.get(name), name).text("") for name in id_columns}
+    chat = (row.unnamed, *(ids[name] for name in ids if id_kind(name) == "conversation"))
+    speaker = " ".join(speaker.split())
+    return Message(row.place, time, role, speaker, text, ids, chat, row.unnamed, row.timed_by)
 
 
 def _role(label: str) -> str | None:
     return _ROLES.get(fold(label.rstrip(".:")))
 
 
-def _turns(messages: Sequence[_Message], times: Mapping[str, datetime]) -> list[Turn]:
-    stated = [times[message.time] for message in messages if message.time]
-    if stated and stated[0] > stated[-1] and all(a >= b for a, b in itertools.pairwise(stated)):
-        messages = messages[::-1]  # Newest first, and so are those that share a time.
-    time, turns = min(stated, default=None), []
+def _turns(messages: Sequence[Message], times: Instants) -> list[Turn]:
+    time = min((times[each.time] for each in messages if each.time in times), default=None)
+    turns = []
     for message in messages:
         time = times.get(message.time, time)
         turns.append(Turn("", message.speaker, message.text, time, message.role))
@@ -132,7 +142,7 @@ def _turns(messages: Sequence[_Message], times: Mapping[str, datetime]) -> list[
     session, numbered = 1, list[Turn]()
     for number, turn in enumerate(turns, 1):
         # Spreadsheets drop the seconds, and a log that one has saved is still the same log.
-        time = turn.time and turn.time.replace(second=0, microsecond=0)
+        time = turn.time and turn.time.replace(second=0, microsecond=0, tzinfo=None)
         if time and numbered and time - (numbered[-1].time or time) > _PAUSE_BETWEEN_SESSIONS:
             session += 1
         numbered.append(replace(turn, id=str(number), time=time, session=session))

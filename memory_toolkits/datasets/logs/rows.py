@@ -11,16 +11,33 @@ from typing import Any, NamedTuple
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.user_files import limits, read_records, read_text
 from memory_toolkits.datasets.fields import fold
-from memory_toolkits.datasets.logs.columns import Columns
+from memory_toolkits.datasets.logs.columns import Columns, id_kind
 
 _SEPARATORS = ",;\t|"
 _MOST_ROWS_ABOVE_THE_HEADER = 50
+_DEEPEST_OBJECT = 3
 _MESSAGE_LISTS = ("messages", "turns")
 
 
 class Row(NamedTuple):
     place: str
     cells: dict[str, Any]
+    unnamed: str = ""  # An id made up for the record that lists it, if that has none.
+    timed_by: int = 0  # The number of the record whose time it has, for want of its own.
+
+
+class Message(NamedTuple):
+    """What a row says."""
+
+    place: str
+    time: str
+    role: str
+    speaker: str
+    text: str
+    ids: dict[str, str]  # By column: all that may tell people or conversations apart.
+    chat: tuple[str, ...]  # The same for the messages of one conversation.
+    unnamed: str
+    timed_by: int
 
 
 def read_rows(path: Path, columns: Columns) -> list[Row]:
@@ -37,26 +54,38 @@ def _json_rows(path: Path, columns: Columns) -> Iterator[Row]:
     spellings: dict[str, str] = {}
 
     def respelt(record: dict[str, Any]) -> dict[str, Any]:
-        return {spellings.setdefault(fold(name), name): value for name, value in record.items()}
+        return {spellings.setdefault(fold(name), name): value for name, value in _flat(record)}
 
     for number, record in enumerate(read_records(path), 1):
         listed = next((v for k, v in record.items() if fold(k) in _MESSAGE_LISTS), None)
         if not isinstance(listed, list):
             yield Row(f"record {number}", respelt(record))
             continue
-        shared = {k: v for k, v in record.items() if isinstance(v, str | int | float)}
-        if not columns.candidates("conversation", shared):
-            own_id = next((v for k, v in shared.items() if fold(k) == "id"), None)
-            shared["conversation_id"] = f"{path.stem}-{number}" if own_id is None else own_id
+        shared = {k: v for k, v in _flat(record) if isinstance(v, str | int | float)}
+        own_id = next((v for k, v in shared.items() if fold(k) == "id"), None)
+        if own_id is not None and not Columns({}).candidates("conversation", shared):
+            shared["conversation_id"] = own_id
+        ids = [name for name in shared if id_kind(name) and fold(name) != "username"]
+        ids += columns.candidates("conversation", shared)
+        unnamed = "" if columns.candidates("conversation", shared) else f"{path.stem}-{number}"
         for position, message in enumerate(listed, 1):
             place = f"record {number}, message {position}"
             if not isinstance(message, dict):
                 raise InputError(f"{path}, {place} should be an object with a role and a content.")
-            # A message takes its conversation's id, and its time if it has none of its own.
-            inherited = columns.candidates("conversation", shared)
-            if not columns.candidates("time", message):
-                inherited += columns.candidates("time", shared)
-            yield Row(place, respelt({name: shared[name] for name in inherited} | message))
+            # A message takes its conversation's ids, and its time if it has none of its own.
+            has_time = columns.candidates("time", message)
+            times = [] if has_time else columns.candidates("time", shared)
+            cells = respelt({name: shared[name] for name in ids + times} | message)
+            yield Row(place, cells, unnamed, number if times else 0)
+
+
+def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Its fields, and those of the objects in it under names such as `user.id`."""
+    for name, value in record.items():
+        if isinstance(value, dict) and prefix.count(".") < _DEEPEST_OBJECT:
+            yield from _flat(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
 
 
 def _csv_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:

@@ -1,7 +1,7 @@
 // Ties the page together: polling, and what the buttons do.
 
 import { call, openUser, userId } from "./api.js";
-import { byId } from "./dom.js";
+import { byId, counted } from "./dom.js";
 import { clearFailures, keepOnly, newMessage, put, unsent } from "./outbox.js";
 import { drawRecords, selectTab } from "./records.js";
 import { loadSettings } from "./settings.js";
@@ -105,11 +105,23 @@ function setDraft(text) {
   sessionStorage.setItem("draft", text);
 }
 
+// Says first what else will go.
+async function erase(id, question, path, describeMessages = () => "") {
+  const goes = await call("GET", `/erasure/${id}`).catch((error) => showProblem(error.message));
+  if (!goes) return;
+  const also = [
+    describeMessages(goes.messages),
+    goes.replies && `${goes.replies} ${goes.replies === 1 ? "reply" : "replies"} written since then`,
+    goes.profiles && `${counted(goes.profiles, "profile")} drawn from it`,
+  ].filter(Boolean);
+  const rest = also.length ? `This also erases ${new Intl.ListFormat("en").format(also)}.` : "Nothing else goes.";
+  if (confirm(`${question}\n\n${rest}`)) act("DELETE", path);
+}
+
 const actions = {
-  forget(fact) {
-    const also = "The messages that stated it, the replies since then and its profiles go too.";
-    if (confirm(`Forget “${fact.text}”?\n\n${also}`)) act("DELETE", `/facts/${fact.id}`);
-  },
+  forget: ({ id, text }) =>
+    erase(id, `Forget “${text}”?`, `/facts/${id}`, (count) => `${counted(count, "message")} that stated it`),
+  erase: ({ id, text }) => erase(id, `Erase “${text.slice(0, 200)}”?`, `/messages/${id}?later_replies=true`),
   retry: () => act("POST", "/retry"),
   discard: (message) => act("DELETE", `/messages/${message.id}`),
   send,

@@ -69,7 +69,11 @@ function drawFailed(message, actions) {
   return card("failed", message.id, [
     html("p", {}, `Not remembered: ${message.text.slice(0, 200)}`),
     quiet(message.error),
-    labels(action("Retry", actions.retry), action("Discard", () => actions.discard(message))),
+    labels(
+      action("Retry", actions.retry),
+      action("Discard", () => actions.discard(message)),
+      action("Erase…", () => actions.erase(message)),
+    ),
   ]);
 }
 

@@ -31,7 +31,7 @@ function drawMessage({ id, side, text, reply, recalled, failed }) {
     { class: "exchange", "data-id": id },
     bubble(side, text, "Forgotten"),
     failed && html("p", { class: "note" }, "Not remembered: it was set aside."),
-    reply !== null && bubble("theirs", reply, "Erased with a forgotten fact"),
+    reply !== null && bubble("theirs", reply, "Erased with a forgotten message"),
     recalled?.memories.length && drawSources(recalled),
   );
 }

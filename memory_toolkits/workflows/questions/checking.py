@@ -46,6 +46,8 @@ class Checker:
             return "not answered from its evidence"
         if self._is_answered(question, [turn for turn in passage.turns if turn.id not in cited]):
             return "answered without its evidence"
+        if not all(self._is_answered(question, [*evidence, *later]) for later in passage.later):
+            return "a later message changes the answer"
         return None
 
     def _is_answered(self, question: Question, turns: Sequence[Turn]) -> bool:

@@ -58,11 +58,11 @@ class Drafts(BaseModel):
 class Passage:
     turns: Sequence[Turn]
     count: int  # Of the questions to ask for.
-    is_last: bool
+    later: Sequence[Sequence[Turn]]  # The passages after it, with or without questions.
 
     @property
     def prompt(self) -> str:
-        caution = "" if self.is_last else _CAUTION
+        caution = _CAUTION if self.later else ""
         return _PROMPT.format(messages=listing(self.turns), count=self.count, caution=caution)
 
     def draft(self, writer: ChatModel) -> list[Draft]:
@@ -85,9 +85,9 @@ def passages(turns: Sequence[Turn], questions: int) -> list[Passage]:
         start += len(_line(turn)) + 1
     shares = [round(questions * number / len(pieces)) for number in range(len(pieces) + 1)]
     return [
-        Passage(piece, count, piece is pieces[-1])
-        for piece, before, after in zip(pieces, shares, shares[1:], strict=False)
-        if (count := after - before)
+        Passage(piece, count, pieces[number:])
+        for number, piece in enumerate(pieces, 1)
+        if (count := shares[number] - shares[number - 1])
     ]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.core.types import Turn
 from memory_toolkits.datasets.logs import Log
+from memory_toolkits.report.formatting import printable
 from memory_toolkits.workflows.questions.drafting import Draft, listing
 
 ORIGIN = "model-written"
@@ -44,7 +45,7 @@ def review_page(log: Log, candidates: Sequence[Candidate], model: str) -> str:
         listed = [each for each in candidates if (each.objection is None) == is_kept]
         lines += ["", f"{heading}: {len(listed)}"]
         lines += (line for each in listed for line in _entry(each, log[each.conversation]))
-    return "\n".join(lines) + "\n"
+    return "\n".join(map(printable, lines)) + "\n"
 
 
 def _turn(turn: Turn) -> dict[str, Any]:

@@ -200,17 +200,21 @@ def _write(
 def _forecast(
     plan: Mapping[str, Sequence[Passage]], models: Sequence[ModelSpec], gateway: Gateway
 ) -> list[Estimate]:
-    """As if every question were written, and went through both checks."""
+    """As if every question were written, and went through every check."""
     estimates, count = Estimates(gateway), gateway.token_counter(models[0]).count
     judging = count(Prompts.load(JSONL.rules).templates["judge"].text) + TOKENS_FOR_A_QUESTION
     for passage in (each for listed in plan.values() for each in listed):
-        questions, short = passage.count, 2 * passage.count * _SHORT_REPLY_TOKENS
-        # The two answers to a question read the whole passage between them.
-        reading = count(answer_prompt(passage.turns, "")) + count(answer_prompt([], ""))
+        questions = passage.count
+        checks = questions * (2 + len(passage.later))
+        short = checks * _SHORT_REPLY_TOKENS
+        # The first two answers to a question read the whole passage between them.
+        reading = sum(
+            count(answer_prompt(each, "")) for each in (passage.turns, [], *passage.later)
+        )
         steps = {  # Calls, and tokens in and out.
             "write": (1, count(passage.prompt), questions * TOKENS_FOR_A_QUESTION),
-            "answer": (2 * questions, questions * (reading + TOKENS_FOR_A_QUESTION), short),
-            "judge": (2 * questions, 2 * questions * judging, short),
+            "answer": (checks, questions * (reading + TOKENS_FOR_A_QUESTION), short),
+            "judge": (checks, checks * judging, short),
         }
         for model, (step, (calls, read, written)) in zip(models, steps.items(), strict=True):
             usage = Usage(

@@ -11,6 +11,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     live_options.add_memory_options(parser)
     group = parser.add_argument_group("work")
     add_switch(group, "--dry-run", "estimate calls, tokens and dollars, and send nothing")
+    add_switch(group, "--trust-ids", "load even if the folder's users seem to be other people")
+    add_switch(group, "--restore-deleted", "load the users who were deleted from the folder, too")
     group.add_argument("--num-workers", type=int, metavar="N", help="users at once (default 16)")
 
 
@@ -26,7 +28,9 @@ def run(args: argparse.Namespace) -> int:
     from memory_toolkits.planning.experiment import Experiment
 
     settings = live_options.log_settings(args) | live_options.memory_settings(args)
-    settings["num_workers"] = args.num_workers
+    settings |= {
+        name: getattr(args, name) for name in ("num_workers", "trust_ids", "restore_deleted")
+    }
     if args.dry_run:
         estimates = backfill(args.log, args.data_dir, dry_run=True, **settings).estimates
         basis = "Estimates for the messages that are not remembered yet."
@@ -36,6 +40,8 @@ def run(args: argparse.Namespace) -> int:
         result = backfill(args.log, args.data_dir, progress=progress, **settings)
     say(f"Users: {result.users:,}. Messages in the log: {result.messages:,}.")
     say(f"Newly remembered in {args.data_dir}: {result.remembered:,}.")
+    if result.deleted:
+        say(f"Deleted users, who were left out: {result.deleted:,}. --restore-deleted loads them.")
     for kind, count in result.fallbacks.items():
         say(f"AtomMem fell back {count:,} times with {kind}.")
     if result.failed:

@@ -20,6 +20,7 @@ pid_prefix=${pid_prefix:-${PID_PREFIX:-process}}
 
 # Parallel lists; each may also be written as an array, such as ranges=("0 100" "100 200").
 # One key or URL serves all ranges. With none, OPENAI_API_KEY and OPENAI_BASE_URL do.
+# Any other URL gets only the key that is given here.
 # A range without an end runs to the end of the dataset.
 ranges=${ranges:-${RANGES:-0 1,1}}
 api_keys=${api_keys:-${API_KEYS:-}}
@@ -69,6 +70,8 @@ for index in "${!range_list[@]}"; do
   logs+=("$log_dir/${pid_prefix}_$name.log")
   (
     # Keys travel in the environment: a command line is visible to every user of the machine.
+    home=${OPENAI_BASE_URL:-${OPENAI_API_BASE:-https://api.openai.com/v1}}
+    [[ -z $url || ${url%/} == "${home%/}" ]] || key=${key:-EMPTY}
     [[ -z $key ]] || export OPENAI_API_KEY=$key
     [[ -z $url ]] || export OPENAI_BASE_URL=$url OPENAI_API_BASE=$url
     exec "$python" "$here/memory_construction.py" \

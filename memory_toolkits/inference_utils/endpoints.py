@@ -18,9 +18,10 @@ HOSTED_URL = "https://api.openai.com/v1"
 
 @dataclass(frozen=True)
 class Endpoint:
-    base_url: str
+    base_url: str = field(repr=False)
     api_key: str = field(default="", repr=False)
     headers: tuple[tuple[str, SecretStr], ...] = ()
+    key_place: str = field(default="", compare=False)  # Where the user can give it a key.
 
     @property
     def path(self) -> str:
@@ -34,6 +35,19 @@ class Endpoint:
         """The URL without a password or query: safe to show and store."""
         parts = urlsplit(self.base_url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{self.path}"
+
+    def is_at(self, base_url: str) -> bool:
+        return self.address.casefold() == Endpoint(base_url.strip()).address.casefold()
+
+    @property
+    def key_advice(self) -> str:
+        """For a server that has refused it."""
+        if self.api_key:
+            return f"refused the API key. Check the base URL, and the key in {self.key_place}"
+        return (
+            "wants an API key. It was sent none, because a key goes only to its own address. "
+            f"Give it one in {self.key_place}"
+        )
 
 
 def ollama_base_url() -> str:
@@ -58,55 +72,77 @@ def make_endpoint(base_url: str, api_key: str, source: str) -> Endpoint:
     return Endpoint(base_url, api_key)
 
 
-def _environment_url(environment: Mapping[str, str]) -> str:
-    return environment.get("OPENAI_BASE_URL") or environment.get("OPENAI_API_BASE") or HOSTED_URL
+def one_pair(first: tuple[str, str], second: tuple[str, str]) -> tuple[str, str]:
+    """The address and key where two sources may each give either, and `first` ranks higher.
+
+    One fills the other's gap, but a source that gives both is never split.
+    """
+    (address, key), (other_address, other_key) = first, second
+    if not address:
+        return second if other_address and other_key else (other_address, key or other_key)
+    is_elsewhere = other_address and other_address.rstrip("/") != address.rstrip("/")
+    return address, key or ("" if is_elsewhere else other_key)
 
 
 def resolve_endpoints(
     model: ModelSpec, configured: Sequence[Endpoint], environment: Mapping[str, str]
 ) -> tuple[Endpoint, ...]:
-    """The caller's endpoint, else those of the API config, else the environment's."""
-    connection = model.connection
-    if connection.missing_key:
-        raise InputError(f"There is no API key for '{model.name}'. Set {connection.missing_key}.")
-    endpoints = _addresses_and_keys(model, configured, environment)
-    return tuple(replace(endpoint, headers=connection.headers) for endpoint in endpoints)
+    """Where `model` is asked, and with which key. No key leaves the address it was given with.
 
-
-def _addresses_and_keys(
-    model: ModelSpec, configured: Sequence[Endpoint], environment: Mapping[str, str]
-) -> tuple[Endpoint, ...]:
-    connection = model.connection
-    if configured and not (connection.base_url or connection.api_key):
-        return tuple(configured)
-    base_url = connection.base_url or (
-        configured[0].base_url if configured else _environment_url(environment)
+    The model's own connection comes first, then the API config, then the environment.
+    """
+    own, source = model.connection, f"The endpoint for '{model.name}'"
+    if own.missing_key:
+        raise InputError(f"There is no API key for '{model.name}'. Set {own.missing_key}.")
+    default = Endpoint(
+        environment.get("OPENAI_BASE_URL") or environment.get("OPENAI_API_BASE") or HOSTED_URL,
+        environment.get("OPENAI_API_KEY", "").strip(),
+        key_place="OPENAI_API_KEY",
     )
-    same_address = [known for known in configured if known.base_url == base_url]
-    if connection.api_key is not None:
-        api_key = connection.api_key.get_secret_value()
-    elif same_address:
-        return tuple(same_address)
-    elif connection.borrows_key or base_url.rstrip("/") == _environment_url(environment).rstrip(
-        "/"
-    ):
-        api_key = environment.get("OPENAI_API_KEY", "")
+    known = [replace(each, base_url=each.base_url or default.base_url) for each in configured]
+    known = [
+        replace(each, api_key=default.api_key)
+        if not each.api_key and default.is_at(each.base_url)
+        else each
+        for each in known
+    ]
+    key = None if own.api_key is None else own.api_key.get_secret_value().strip()
+    if own.base_url:
+        given = make_endpoint(own.base_url, key or "", source)
+        given = replace(given, key_place=own.key_place or "its settings")
+        keyed = [each for each in known if each.is_at(own.base_url)] or [
+            each for each in [default] if each.is_at(own.base_url)
+        ]
+        pairs = [replace(each, base_url=given.base_url) for each in keyed if key is None] or [given]
+    elif key:
+        pairs = [each for each in [*known, default] if each.api_key == key][:1]
+        if not pairs and any(not default.is_at(each.base_url) for each in known):
+            raise InputError(
+                f"'{model.name}' has a key of its own, in {own.key_place}, and no address. The "
+                "API config's servers have their own keys, so give this key's base URL beside it."
+            )
+        pairs = pairs or [replace(default, api_key=key, key_place=own.key_place)]
     else:
-        api_key = ""
-    endpoint = make_endpoint(base_url, api_key, f"The endpoint for '{model.name}'")
-    if not endpoint.api_key and endpoint.address == HOSTED_URL:
+        pairs = known or [default]
+    return tuple(_ready(each, model, source) for each in pairs)
+
+
+def _ready(pair: Endpoint, model: ModelSpec, source: str) -> Endpoint:
+    own, checked = model.connection, make_endpoint(pair.base_url, pair.api_key, source)
+    if not checked.api_key and checked.address == HOSTED_URL:
         raise InputError(
-            f"There is no API key for '{model.name}'. Set OPENAI_API_KEY, pass --api-config-path, "
-            "point OPENAI_BASE_URL at a server of your own, or run a model in this process "
-            "as local:REPO or vllm:REPO."
+            f"There is no API key for '{model.name}'. Set {pair.key_place}, pass "
+            "--api-config-path, point OPENAI_BASE_URL at a server of your own, or run a model in "
+            "this process as local:REPO or vllm:REPO."
         )
-    return (endpoint,)
+    url = checked.base_url
+    if own.query:
+        url += ("&" if "?" in url else "?") + own.query.get_secret_value()
+    return Endpoint(url, checked.api_key, own.headers, pair.key_place)
 
 
-def load_api_config(
-    path: Path, environment: Mapping[str, str] = os.environ
-) -> tuple[Endpoint, ...]:
-    """Read `{"api_keys": [...], "base_urls": [...]}`. Empty entries come from the environment."""
+def load_api_config(path: Path) -> tuple[Endpoint, ...]:
+    """Read `{"api_keys": [...], "base_urls": [...]}`. Half of an entry may be empty."""
     from memory_toolkits.core.user_files import read_json
 
     config = read_json(path)
@@ -130,12 +166,10 @@ def load_api_config(
             f"{path}: 'api_keys' has {len(keys)} entries and 'base_urls' has {len(urls)}. "
             "Give one address for each key."
         )
-    return tuple(
-        make_endpoint(
-            url or _environment_url(environment),
-            key or environment.get("OPENAI_API_KEY", ""),
-            f"{path}, entry {number}",
-        )
-        for number, (key, url) in enumerate(zip(keys, urls, strict=True), 1)
-        if key or url
-    )
+    endpoints = []
+    for number, (key, url) in enumerate(zip(keys, urls, strict=True), 1):
+        if key or url:
+            checked = make_endpoint(url or HOSTED_URL, key, f"{path}, entry {number}")
+            place = f"entry {number} of 'api_keys' in {path}"
+            endpoints.append(Endpoint(url.strip(), checked.api_key, key_place=place))
+    return tuple(endpoints)

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,21 +11,25 @@ from typing import Any, Self
 from pydantic import SecretStr
 
 from memory_toolkits.core.results import Usage
+from memory_toolkits.inference_utils.secrets import without_secrets
 
 _ENGINES = ("local", "vllm")
 _PARAMETERS_OF_AN_ID = re.compile(r" \([\w.-]+=.*\)$")
+_START_OF_PARAMETERS = re.compile(r" \([\w.-]+=")
+_NEXT_PARAMETER = re.compile(r"(?: \(|, )([\w.-]+)=")
 
 
 @dataclass(frozen=True)
 class Connection:
-    """A caller's own choices. What it leaves out comes from the API config or the environment."""
+    """A caller's own choices. `resolve_endpoints` supplies what it leaves out."""
 
     base_url: str | None = field(default=None, repr=False)
     api_key: SecretStr | None = None
     device: str = "cpu"
     headers: tuple[tuple[str, SecretStr], ...] = ()
+    query: SecretStr | None = None  # Added to every request's URL.
     missing_key: str | None = None  # The variable that should have held it.
-    borrows_key: bool = True  # Whether OPENAI_API_KEY goes to an address other than its own.
+    key_place: str = field(default="", compare=False)  # Where the user can give it a key.
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,11 @@ class ModelSpec:
     parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)
     prefixes: Prefixes | None = None  # None: those in the model's own files.
     window: int | None = None
+    label: str | None = None  # Tells it from another model of the same name.
+    # Who names it and for what. None of these changes a request.
+    table: str | None = field(default=None, compare=False)
+    namesakes: Mapping[str, str] = field(default_factory=dict, compare=False)  # Tables by address.
+    role: str = field(default="", compare=False)  # Those with one role and id share stored work.
 
     @classmethod
     def parse(cls, model: "str | Self", connection: Connection | None = None) -> Self:
@@ -51,11 +61,9 @@ class ModelSpec:
 
     @cached_property
     def id(self) -> str:
-        """Its name in fingerprints, journals and results. The connection plays no part."""
-        values = (
-            f"{k}={json.dumps(v, sort_keys=True)}" for k, v in sorted(self.parameters.items())
-        )
-        return f"{self.name} ({', '.join(values)})" if self.parameters else self.name
+        """Its name in fingerprints, journals and results. No address or secret plays a part."""
+        shown = without_secrets(self.parameters) | ({"label": self.label} if self.label else {})
+        return _id(self.name, shown)
 
     @property
     def engine(self) -> str | None:
@@ -73,6 +81,24 @@ class ModelSpec:
         tier = tier if isinstance(tier, str) and tier not in ("auto", "default") else None
         labels = {"model": self.id, "provider": self.provider, "service_tier": tier}
         return usage.model_copy(update=labels)
+
+
+def _id(name: str, parameters: Mapping[str, Any]) -> str:
+    values = (f"{k}={json.dumps(v, sort_keys=True)}" for k, v in sorted(parameters.items()))
+    return f"{name} ({', '.join(values)})" if parameters else name
+
+
+def with_safe_ids(text: str) -> str:
+    """Stored text with each model id in it as it is made today. Older ids could hold secrets."""
+    for start in reversed([match.start() for match in _START_OF_PARAMETERS.finditer(text)]):
+        parameters, end = {}, start
+        with suppress(ValueError):
+            while name := _NEXT_PARAMETER.match(text, end):
+                parameters[name[1]], end = json.JSONDecoder().raw_decode(text, name.end())
+                if text.startswith(")", end):
+                    text = _id(text[:start], without_secrets(parameters)) + text[end + 1 :]
+                    break
+    return text
 
 
 def name_in(model_id: str) -> str:

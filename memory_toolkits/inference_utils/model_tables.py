@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlencode
 
 from pydantic import (
     BaseModel,
@@ -20,11 +21,13 @@ from pydantic import (
 
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.validation import respell_keys, validate
-from memory_toolkits.inference_utils.endpoints import make_endpoint, ollama_base_url
+from memory_toolkits.inference_utils.endpoints import Endpoint, make_endpoint, ollama_base_url
 from memory_toolkits.inference_utils.model_spec import Connection, ModelSpec, Prefixes
 from memory_toolkits.inference_utils.providers.presets import PROVIDERS, provider_at
+from memory_toolkits.inference_utils.secrets import remember_secrets_in
 
 _NOT_PARAMETERS = {"model", "messages", "input", "tools", "stream", "api_key"}
+_NOT_IN_THE_BODY = ("extra_headers", "extra_query")  # As in the OpenAI SDK.
 
 
 class ModelTable(BaseModel):
@@ -37,10 +40,11 @@ class ModelTable(BaseModel):
     base_url: str | None = Field(None, repr=False)
     api_key_env: str | None = None
     headers: dict[str, SecretStr] = {}
-    parameters: dict[str, JsonValue] = {}
+    parameters: dict[str, JsonValue] = Field({}, repr=False)
     query_prefix: str | None = None
     passage_prefix: str | None = None
     window: PositiveInt | None = None
+    label: str | None = Field(None, min_length=1, max_length=80)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -51,7 +55,13 @@ class ModelTable(BaseModel):
             raise ValueError("Azure needs your resource's address in 'base_url'")
         if self.api_key_env and not re.fullmatch(r"[A-Za-z_]\w{0,63}", self.api_key_env):
             raise ValueError("'api_key_env' is the name of a variable, not the key itself")
-        for name, value in self.headers.items():
+        for name in _NOT_IN_THE_BODY:
+            given = self.parameters.get(name, {})
+            if not isinstance(given, dict) or any(
+                isinstance(v, dict | list) for v in given.values()
+            ):
+                raise ValueError(f"'{name}' should be a table of names and plain values")
+        for name, value in self._headers().items():
             if not re.fullmatch(r"[\w-]+:[ -~]*", f"{name}:{value.get_secret_value()}", re.ASCII):
                 raise ValueError("a header holds a line break or another character it cannot have")
         for name in self.parameters:
@@ -60,35 +70,49 @@ class ModelTable(BaseModel):
         return self
 
     def spec(self, key: str) -> ModelSpec:
+        remember_secrets_in(self.parameters)
         prefixes = None
         if (self.query_prefix, self.passage_prefix) != (None, None):
             prefixes = Prefixes(self.query_prefix or "", self.passage_prefix or "")
         return replace(
             ModelSpec.parse((self.name or key).strip(), self._connection(key)),
             provider=self.provider or provider_at(self.base_url or ""),
-            parameters=self.parameters,
+            parameters={k: v for k, v in self.parameters.items() if k not in _NOT_IN_THE_BODY},
             prefixes=prefixes,
             window=self.window,
+            label=self.label,
+            table=key,
         )
+
+    def _extra(self, name: str) -> dict[str, str]:
+        given = self.parameters.get(name)
+        return {k: str(v) for k, v in given.items()} if isinstance(given, dict) else {}
+
+    def _headers(self) -> dict[str, SecretStr]:
+        return {k: SecretStr(v) for k, v in self._extra("extra_headers").items()} | self.headers
 
     def _connection(self, key: str) -> Connection:
         preset = PROVIDERS.get(self.provider or "")
         base_url = self.base_url or (preset.base_url if preset else None)
         if self.provider == "ollama":
             base_url = base_url or ollama_base_url()
-        if not (base_url or self.api_key_env or self.headers):
+        headers, query = self._headers(), urlencode(self._extra("extra_query"))
+        if not (base_url or self.api_key_env or headers or query):
             return Connection()
         if base_url and preset and not make_endpoint(base_url, "", f"models.{key}").path:
             base_url = base_url.strip().rstrip("/") + preset.path
         variable = self.api_key_env or (preset.key_variable if preset else None)
+        if self.provider == "openai" and not base_url:
+            variable = self.api_key_env  # Otherwise it is a plain name, and gets that one's key.
         api_key = os.environ.get(variable or "")
-        is_needed = self.api_key_env or (preset and not preset.self_hosted and not self.headers)
+        is_needed = self.api_key_env or (preset and not preset.self_hosted and not headers)
         return Connection(
             base_url,
             SecretStr(api_key) if api_key else None,
-            headers=tuple(self.headers.items()),
+            headers=tuple(headers.items()),
+            query=SecretStr(query) if query else None,
             missing_key=variable if is_needed and not api_key else None,
-            borrows_key=False,
+            key_place=variable or f"a variable, and name that as 'api_key_env' in [models.{key}]",
         )
 
 
@@ -119,4 +143,13 @@ def read_model_tables(given: Any, source: str = "models") -> dict[str, ModelTabl
 
 def model_specs(tables: Mapping[str, ModelTable]) -> dict[str, ModelSpec]:
     """Keys are read now, so that a spec also works on another machine."""
-    return {key: table.spec(key) for key, table in tables.items()}
+    specs = {key: table.spec(key) for key, table in tables.items()}
+    return {key: replace(spec, namesakes=_namesakes(spec, specs)) for key, spec in specs.items()}
+
+
+def _namesakes(spec: ModelSpec, specs: Mapping[str, ModelSpec]) -> dict[str, str]:
+    return {
+        Endpoint(other.connection.base_url.strip()).address: key
+        for key, other in specs.items()
+        if other.id == spec.id and key != spec.table and other.connection.base_url
+    }

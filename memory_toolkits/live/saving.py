@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.inference_utils.model_spec import Prefixes
+from memory_toolkits.inference_utils.model_spec import Prefixes, with_safe_ids
 from memory_toolkits.layers.atommem.storage.records import Event, Fact, Profile, id_number
 from memory_toolkits.layers.atommem.storage.store import Progress, Store
 from memory_toolkits.layers.atommem.storage.table import Table, Vector
@@ -84,7 +84,7 @@ def read_progress(database: Database) -> Progress:
 
 def check_embedder(database: Database, embedder: str) -> None:
     built_with = read_meta(database, "embedder")
-    if built_with not in (None, embedder):
+    if built_with is not None and (built_with := with_safe_ids(built_with)) != embedder:
         raise EmbedderChanged(
             f"The memory of '{read_meta(database, 'user_id')}' was built with the embedder "
             f"'{built_with}', whose vectors cannot be compared with those of '{embedder}'. "

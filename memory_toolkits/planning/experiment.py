@@ -21,7 +21,7 @@ from memory_toolkits.core.results import STAGES
 from memory_toolkits.core.user_files import read_json, read_toml
 from memory_toolkits.core.validation import validate
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.inference_utils.model_tables import ModelTable, read_model_tables
+from memory_toolkits.inference_utils.model_tables import ModelTable, model_specs, read_model_tables
 from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.planning.run_settings import RunSettings
 
@@ -160,7 +160,7 @@ class Experiment(BaseModel):
 
     def model(self, name: str) -> ModelSpec:
         """The model that the user means by a table's key, or by a name."""
-        return self.models[name].spec(name) if name in self.models else ModelSpec.parse(name)
+        return model_specs(self.models).get(name) or ModelSpec.parse(name)
 
     def with_defaults(self, **defaults: Any) -> Self:
         """These values for the fields that the user has left unset."""

@@ -79,10 +79,14 @@ class Build:
             config.uses_llm("construction")
             or (searching and (config.uses_llm("search") or self.answerer))
         ):
-            models.append(config.chat_spec(config.llm_model))
+            models.append(self._own(config.llm_model))
         if config.uses_embedder():
             models.append(config.embedder_spec())
-        return models
+        others = map(self._own, config.other_chat_models())  # Only a table's address is certain.
+        return models + [each for each in others if each.table and each.connection.base_url]
+
+    def _own(self, model: str) -> ModelSpec:
+        return replace(self.config.chat_spec(model), role=self.name)
 
 
 @dataclass(frozen=True)
@@ -178,7 +182,7 @@ class Evaluation:
     def stage_models(self) -> dict[str, ModelSpec]:
         """The model of each stage that calls one."""
         models = {"answer": self.qa_model, "judge": self.judge_model}
-        return {stage: model for stage, model in models.items() if model}
+        return {stage: replace(model, role=stage) for stage, model in models.items() if model}
 
     def models(self) -> list[ModelSpec]:
         return list(self.stage_models.values())
@@ -201,10 +205,11 @@ class Plan:
     builds: Sequence[tuple[Build, Sequence[Search]]]
     evaluations: Sequence[Evaluation] = ()
     constructs: bool = True
+    merged: Sequence[ModelSpec] = ()  # Of builds and evaluations that had the id of another.
 
     def models(self) -> list[ModelSpec]:
         models = [each for evaluation in self.evaluations for each in evaluation.models()]
         for build, searches in self.builds:
             models += build.models(searching=False)
             models += [each for search in searches for each in search.build.models(searching=True)]
-        return list(dict.fromkeys(models))
+        return [*models, *self.merged]

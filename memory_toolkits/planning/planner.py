@@ -250,19 +250,21 @@ def _plan_run(experiment: Experiment) -> Plan:
     """Searches that can share a memory are put under one build."""
     preprocessing = plan_preprocessing(experiment)
     builds: dict[str, tuple[Build, dict[str, Search]]] = {}
+    merged: list[ModelSpec] = []
     for choice in layer_choices(experiment):
         build = choice.build(preprocessing)
         require_llm(build, searching=True)
+        merged += build.models(searching=True) if build.id in builds else []
         for first in plan_searches(experiment, build, choice.label):
             for search in map(first.repeated, range(1, experiment.repeats + 1)):
                 searches = builds.setdefault(search.build.id, (search.build, {}))[1]
                 searches.setdefault(search.id, search)
     selection = plan_selection(experiment)
     rules, configs = selection.dataset.rules, [build.config for build, _ in builds.values()]
-    evaluations = {
-        evaluation.id: evaluation
-        for cell in experiment.for_each("qa_model")
-        for evaluation in plan_evaluations(cell, rules, configs)
-    }
+    evaluations: dict[str, Evaluation] = {}
+    for cell in experiment.for_each("qa_model"):
+        for evaluation in plan_evaluations(cell, rules, configs):
+            if evaluations.setdefault(evaluation.id, evaluation) is not evaluation:
+                merged += evaluation.models()
     searched = [(build, list(searches.values())) for build, searches in builds.values()]
-    return Plan(selection, searched, list(evaluations.values()))
+    return Plan(selection, searched, list(evaluations.values()), merged=merged)

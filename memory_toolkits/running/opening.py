@@ -1,6 +1,6 @@
 """Opens the workspace and the gateway that a command's jobs share."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from memory_toolkits.core.errors import disk_error
@@ -10,6 +10,7 @@ from memory_toolkits.planning.run_settings import RunSettings
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workspace.documents import Workspace
+from memory_toolkits.workspace.model_owners import owning, require_distinct
 
 
 def make_runtime(
@@ -25,7 +26,7 @@ def make_runtime(
 @contextmanager
 def open_runtime(
     settings: RunSettings,
-    models: Iterable[ModelSpec],
+    models: Sequence[ModelSpec],
     accounts: Sequence[str],
     progress: Progress,
 ) -> Iterator[Runtime]:
@@ -33,7 +34,10 @@ def open_runtime(
     with Gateway(settings.gateway) as gateway:
         for model in models:
             gateway.require(model)
+        require_distinct(models, gateway)
         try:
-            yield make_runtime(settings, gateway, accounts, progress)
+            runtime = make_runtime(settings, gateway, accounts, progress)
+            with owning(runtime.workspace, models, gateway):
+                yield runtime
         except OSError as error:
             raise disk_error(error) from error

@@ -3,7 +3,7 @@
 import logging
 import shutil
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +21,7 @@ from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.planning.plan import Build
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workspace.documents import Workspace
+from memory_toolkits.workspace.model_owners import namesake_error
 from memory_toolkits.workspace.outputs import Addresses, Takes
 
 logger = logging.getLogger(__name__)
@@ -104,17 +105,20 @@ class Runtime:
         found = {model.id: self.gateway.addresses(model) for model in models}
         return {name: addresses for name, addresses in (found | used).items() if addresses}
 
-    def warn_of_other_endpoints(self, models: Iterable[ModelSpec], stored: Addresses) -> None:
+    def warn_of_other_endpoints(self, models: Collection[ModelSpec], stored: Addresses) -> None:
         current: Addresses = {}
         for each in models:  # Two roles may reach one model at two addresses.
             current.setdefault(each.id, []).extend(self.gateway.addresses(each))
-        for model, addresses in current.items():
-            others = [address for address in stored.get(model, ()) if address not in addresses]
-            if others and self.first_time(f"other endpoint of {model}"):
+        for model in models:
+            others = [each for each in stored.get(model.id, ()) if each not in current[model.id]]
+            if len(others) == len(stored.get(model.id, ())):
+                for address in model.namesakes.keys() & others:  # In a folder from before owners.
+                    raise namesake_error(model, model.namesakes[address], [address])
+            if others and self.first_time(f"other endpoint of {model.id}"):
                 logger.warning(
                     "Reusing work that '%s' did at another endpoint, %s. If that was a different "
-                    "model, use a new --output-dir.",
-                    model,
+                    "model, give this one a [models] table with a label.",
+                    model.id,
                     others[0],
                 )
 

@@ -17,6 +17,8 @@ from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.core.version import own_version
 from memory_toolkits.inference_utils.accounting.prices import Price, PriceTable, read_prices
 from memory_toolkits.inference_utils.accounting.usage import merge_parameters
+from memory_toolkits.inference_utils.model_spec import with_safe_ids
+from memory_toolkits.inference_utils.secrets import without_secrets
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 from memory_toolkits.workspace.outputs import EvaluationOutput
 
@@ -110,7 +112,16 @@ def _corrects(workspace: Workspace, later: _RunFile, empty: _RunFile) -> bool:
     )
 
 
+def _with_safe_ids(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_with_safe_ids(key): _with_safe_ids(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_safe_ids(each) for each in value]
+    return with_safe_ids(value) if isinstance(value, str) else value
+
+
 def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunResult:
+    run = RunResult.model_validate(_with_safe_ids(run.model_dump()))
     folder = workspace.resolve(f"runs/{run.run_id}")
     questions: dict[str, dict[str, None]] = {}
     positions: dict[str, int] = {}
@@ -132,6 +143,8 @@ def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunRe
             for cost in output.result.stages.values():
                 for usage in cost.usage:
                     usage.dollars = prices.dollars(usage)
+                    usage.model = with_safe_ids(usage.model)
+                    usage.parameters = without_secrets(usage.parameters)
                     if usage.parameters:
                         known = sent.get(usage.model, {})
                         sent[usage.model] = merge_parameters(known, usage.parameters)

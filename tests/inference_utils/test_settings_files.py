@@ -22,7 +22,7 @@ ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
     [
         {"api_keys": ["sk-file-key"], "base_urls": [URL]},
         {"API_KEYS": " sk-file-key\n", "Base_Urls": URL},
-        [{"api_keys": ["sk-file-key", ""], "base_urls": ["", ""]}],
+        [{"api_keys": ["sk-file-key", ""], "base_urls": [URL, ""]}],
     ],
 )
 def test_api_config_forms(tmp_path, config, encoding):
@@ -61,7 +61,9 @@ def environment(monkeypatch):
 )
 def test_env_file_forms_and_the_shell_wins(tmp_path, environment, line, encoding):
     path = tmp_path / ".env"
-    path.write_text(f"{line}\nOPENAI_BASE_URL={URL}\n", encoding=encoding, newline="\r\n")
+    path.write_text(
+        f"{line}\nOPENAI_BASE_URL=http://127.0.0.1:9/shell\n", encoding=encoding, newline="\r\n"
+    )
     load_env_file(path)
     assert environment["OPENAI_API_KEY"] == "sk-1"
     assert "OPENAI_BASE_URL" not in environment

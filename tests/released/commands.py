@@ -34,7 +34,7 @@ _OLDEST = {layer: [f"{_FIRST} --memory-type {layer}"] for layer in LAYERS} | {
     "LightMem": [
         f"construct {_STAGE}",
         f"search {_STAGE} --top-k 5",
-        "evaluate --dataset-type LoCoMo"
+        "evaluate --dataset-type LoCoMo --qa-model gpt-4o-mini --judge-model gpt-4o-mini"
         " --search-results-path NaiveRAG_gpt-4o-mini_LoCoMo_5_0_2.json",
     ],
 }

@@ -20,7 +20,7 @@ from tests.support.harness import (
     outcome,
     scripted_replies,
 )
-from tests.support.mock_server import error_reply
+from tests.support.mock_server import MockServer, error_reply
 
 pytestmark = pytest.mark.slow
 
@@ -105,7 +105,8 @@ def test_the_stages_equal_one_run_and_share_its_work(memtk, server):
     flags = [*layer_flags("A-MEM"), *SAMPLE, *MODELS]
     memtk("construct", *flags)
     memtk("search", *flags)
-    evaluate(memtk, "A-MEM_gpt-4o-mini_LoCoMo_10_0_2.json")
+    then = ["--qa-model", "gpt-4o-mini", "--judge-model", "gpt-4o-mini"]
+    evaluate(memtk, "A-MEM_gpt-4o-mini_LoCoMo_10_0_2.json", *then)
     by_stages, requests = outcome("."), len(server.requests)
 
     memtk("run", *flags, "--output-dir", ".")
@@ -187,7 +188,7 @@ def test_a_failed_construction_does_not_hide_the_good_one(memtk, server):
     assert memtk("construct", *RAG, "--embedder", "typo")[0] == 1
     assert memtk("search", *RAG)[0] == 0
     found = read(RAG_FILE)
-    assert memtk("search", *RAG, "--embedder", "typo")[0] == 2
+    assert memtk("search", *RAG, "--embedder", "typo", "--llm-model", "gpt-4o-mini")[0] == 2
     assert read(RAG_FILE) == found
 
 
@@ -224,6 +225,23 @@ def test_run_baseline_gives_each_range_its_key(server, tmp_path):
     assert logs == {"process_1_0_2.log", "process_2_2_4.log", "process_1.pid", "process_2.pid"}
     assert (tmp_path / "token_cost_naiverag_2_2_4.json").exists()
     assert len(list(tmp_path.glob(".memtk/memories/*/*/g1/construction.json"))) == 4
+
+
+def test_run_baseline_keeps_the_environments_key_from_another_address(server, tmp_path):
+    with MockServer() as other:
+        assert (
+            run_baseline(*MODELS, cwd=tmp_path, RANGES="0 1", BASE_URLS=other.url).returncode == 0
+        )
+    assert {request.key for request in other.requests} == {"EMPTY"}
+
+
+def test_the_stages_default_to_gpt_6_luna(memtk, server):
+    server.reply = scripted_replies
+    flags = [*layer_flags("A-MEM"), *SAMPLE, "--end-idx", 1, "--embedder", "any"]
+    assert memtk("construct", *flags)[0] == memtk("search", *flags, "--max-questions", 1)[0] == 0
+    evaluate(memtk, "A-MEM_gpt-6-luna_LoCoMo_10_0_1.json")
+    assert {request.body["model"] for request in server.chats} == {"gpt-6-luna"}
+    assert leaderboard_rows(".")[0]["terms"]["judge_model"] == "gpt-6-luna"
 
 
 def test_run_baseline_fails_if_one_process_does(server, tmp_path):

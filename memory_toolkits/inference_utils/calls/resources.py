@@ -42,7 +42,7 @@ class Resources:
         self.prices = PriceTable(read_prices(settings.prices_path))
         self.ledger: Ledger | None = None
         path = settings.api_config_path
-        self._configured = load_api_config(path, environment) if path else ()
+        self._configured = load_api_config(path) if path else ()
         self._environment = environment
         self._limit_each_endpoint = limit_each_endpoint
         self._kept: dict[Hashable, Any] = {}

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, SecretStr, model_validator
 
+from memory_toolkits.inference_utils.endpoints import one_pair
 from memory_toolkits.layers.interface.config import Affects
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
 
@@ -33,11 +34,13 @@ class AMemConfig(PromptedConfig):
     def _toolkit_endpoint_embeds(cls, values: Any) -> Any:
         if not isinstance(values, dict):
             return values
-        return values | {
-            f"embedding_{key}": values[key]
-            for key in ("api_key", "base_url")
-            if values.get(key) and not values.get(f"embedding_{key}")
-        }
+        names = ("base_url", "api_key")
+        ours, theirs = (
+            [values.get(prefix + name) or "" for name in names] for prefix in ("embedding_", "")
+        )
+        address, key = one_pair((str(ours[0]), ours[1]), (str(theirs[0]), theirs[1]))
+        found = {"embedding_base_url": address, "embedding_api_key": key}
+        return values | {name: value for name, value in found.items() if value}
 
     @property
     def evolves(self) -> bool:

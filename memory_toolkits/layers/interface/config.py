@@ -70,12 +70,14 @@ class LayerConfig(LightMemKeys):
         own_url, own_key = self.llm_base_url, self.llm_api_key
         if self.llm_backend == "ollama":  # It needs no key, and must not get OpenAI's.
             own_url, own_key = own_url or ollama_base_url(), own_key or SecretStr("")
-        main = self._spec(self.llm_model or "", Connection(own_url, own_key))
+        main = self._spec(self.llm_model or "", self._connection("llm", own_url, own_key))
         model = self._spec(name, main.connection)
         if name not in self._tables:
             model = main if model.name == main.name else replace(model, provider=main.provider)
         if base_url and base_url != model.connection.base_url:
-            connection = Connection(base_url, api_key, self.use_gpu)
+            setting = next((key for key, value in self if value == base_url), "")
+            connection = self._connection(setting.removesuffix("_base_url"), base_url, api_key)
+            connection = replace(connection, device=self.use_gpu)
             return replace(model, connection=connection, provider=None)
         if api_key:
             connection = replace(model.connection, api_key=api_key, missing_key=None)
@@ -85,12 +87,24 @@ class LayerConfig(LightMemKeys):
     def embedder_spec(self) -> ModelSpec:
         """From `embedder` or from LightMem's keys."""
         name = self.embedder or self._lightmem_embedder(DEFAULT_EMBEDDER)
-        return self._spec(name, Connection(self.embedding_base_url, self.embedding_api_key))
+        own = self._connection("embedding", self.embedding_base_url, self.embedding_api_key)
+        return replace(self._spec(name, own), role="embedder")
+
+    def _connection(self, role: str, base_url: str | None, api_key: SecretStr | None) -> Connection:
+        return Connection(base_url, api_key, key_place=self._key_place(role))
+
+    def _key_place(self, role: str) -> str:
+        is_setting = f"{role}_api_key" in type(self).model_fields
+        return f"the setting '{role}_api_key'" if is_setting else "the layer's settings"
 
     def _spec(self, name: str, otherwise: Connection) -> ModelSpec:
         model = self._tables.get(name) or ModelSpec.parse(name)
-        connection = otherwise if model.connection == Connection() else model.connection
-        return replace(model, connection=replace(connection, device=self.use_gpu))
+        own = model.connection
+        if own == Connection():
+            own = otherwise
+        elif not (own.base_url or own.api_key or own.missing_key or model.provider):
+            own = replace(otherwise, headers=own.headers, query=own.query)
+        return replace(model, connection=replace(own, device=self.use_gpu))
 
     def embedder_name(self) -> str:
         return self.embedder_spec().id

@@ -17,8 +17,8 @@ from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.lightmem.token_cost import read_token_cost, write_token_cost
 from memory_toolkits.workspace.documents import locked
 
-# The toolkit's documented defaults, which only the single stages have.
-DEFAULT_MODEL = "gpt-4o-mini"
+# As in the toolkit, the single stages have defaults. `memtk run` has none.
+DEFAULT_MODEL = "gpt-6-luna"
 DEFAULT_WORKERS = 4
 
 

@@ -7,7 +7,7 @@ from memory_toolkits.core.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "A layer that needs a chat model and is given none uses gpt-4o-mini."
+    parser.epilog = "A layer that needs a chat model and is given none uses gpt-6-luna."
     add = parser.add_argument
     add("--memory-type", action="append", required=True, metavar="NAME", help="the layer")
     add("--token-cost-save-filename", metavar="NAME", help="without .json (default token_cost)")

@@ -7,7 +7,7 @@ from memory_toolkits.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "--qa-model and --judge-model default to gpt-4o-mini."
+    parser.epilog = "--qa-model and --judge-model default to gpt-6-luna."
     add = parser.add_argument
     add("--search-results-path", type=Path, required=True, metavar="FILE", help="from search")
     add("--dataset-type", required=True, metavar="NAME", help=options.DATASET_TYPES)

@@ -18,6 +18,7 @@ from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.providers import presets
 from memory_toolkits.inference_utils.providers.openai_compatible import responses
 from memory_toolkits.inference_utils.providers.presets import QUIRKS, Provider, Quirk
+from memory_toolkits.inference_utils.secrets import without_secrets
 
 logger = logging.getLogger(__name__)
 
@@ -186,7 +187,7 @@ def parameters_sent(request: Json, sent: Json) -> dict[str, list[Any]]:
         shown["response_format"] = f"{kind} without bounds" if is_loosened else kind
     if isinstance(shown.get("tool_choice"), dict):
         shown["tool_choice"] = "a named tool"
-    return {name: [value] for name, value in shown.items()}
+    return {name: [value] for name, value in without_secrets(shown).items()}
 
 
 def _format_of(body: Json) -> str | None:

@@ -28,7 +28,6 @@ class Fault(Enum):
 REMEDIES = {
     Fault.REJECTS_ALL: "rejects this kind of request, whatever its text. A parameter that it "
     "names can be set under `parameters` in the model's [models] table",
-    Fault.BAD_KEY: "refused the API key. Check the key and the base URL",
     Fault.NO_QUOTA: "has no quota left for this key. Add credit or use another key",
     Fault.UNKNOWN_MODEL: "does not serve this model. Check its name, and that the URL ends in /v1",
     Fault.NO_TOOLS: "does not support tool calling with this model, and the layer needs it",

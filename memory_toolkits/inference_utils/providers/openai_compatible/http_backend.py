@@ -211,9 +211,10 @@ class HttpBackend:
         )
         if is_translated and is_about_route:
             refusal = Refusal(Fault.NO_RESPONSES, refusal.detail)
-        if refusal.fault not in REMEDIES:
+        remedies = REMEDIES | {Fault.BAD_KEY: line.endpoint.key_advice}
+        if refusal.fault not in remedies:
             raise ItemError(refusal.fault.name.lower(), refusal.detail)
-        self._set_aside(line, refusal)
+        self._set_aside(line, refusal, remedies[refusal.fault])
         return None
 
     def _whose_fault(
@@ -234,13 +235,11 @@ class HttpBackend:
             raise _Retry(refusal.detail, Fault.TRANSIENT, response.retry_after)
         return Refusal(Fault.REJECTS_ALL, refusal.detail)
 
-    def _set_aside(self, line: _Line, refusal: Refusal) -> None:
+    def _set_aside(self, line: _Line, refusal: Refusal, remedy: str) -> None:
         with self._lock:
             if line.set_aside:
                 return
-            line.set_aside = (
-                f"'{self._model}': {line.name} {REMEDIES[refusal.fault]} ({refusal.detail})."
-            )
+            line.set_aside = f"'{self._model}': {line.name} {remedy} ({refusal.detail})."
             if refusal.fault is Fault.UNKNOWN_MODEL:
                 line.set_aside += retirement_advice(self._model)
         if any(not other.set_aside for other in self._lines):

@@ -12,7 +12,7 @@ from memory_toolkits.core.errors import InputError, ItemError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.types import Turn
 from memory_toolkits.layers.atommem.asking import Asker, list_of, record, spell_day, text_of
-from memory_toolkits.layers.atommem.environment import with_variables
+from memory_toolkits.layers.atommem.environment import KEY_VARIABLES, with_variables
 from memory_toolkits.layers.atommem.prompts import NAMES, load_prompt, prompt_digests
 from memory_toolkits.layers.atommem.writing.facts_file import facts_path, folder_digest, read_facts
 from memory_toolkits.layers.atommem.writing.trained import (
@@ -59,6 +59,10 @@ class ExtractionConfig(PromptedConfig):
 
     def other_chat_models(self) -> list[str]:
         return [self.extractor_model] if self.extractor_model and not self.facts_dir else []
+
+    def _key_place(self, role: str) -> str:
+        place = super()._key_place(role)
+        return f"{KEY_VARIABLES[role]} or {place}" if role in KEY_VARIABLES else place
 
     def trained_folder(self) -> Path | None:
         """That of the extractor, if `memtk train-extractor` made it."""

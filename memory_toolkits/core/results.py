@@ -1,9 +1,9 @@
 """What the stages hand to the report. The workspace stores these as JSON."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, Field
 
@@ -84,6 +84,25 @@ class RetrievedText(BaseModel):
     ranked: bool
 
 
+class _Shown(Protocol):
+    shown: str
+
+
+def context_text(
+    memories: Sequence[_Shown],
+    retrieved: Sequence[int],
+    cut: Sequence[int],
+    shortened: tuple[int, int] | None,
+) -> str:
+    """What the answerer reads."""
+    left_out, parts = set(cut), dict([shortened] if shortened else [])
+    return "\n".join(
+        memories[index].shown[: parts.pop(index, None)]
+        for index in retrieved
+        if index in parts or index not in left_out
+    )
+
+
 class QuestionResult(BaseModel):
     question_id: str
     question: str
@@ -92,7 +111,8 @@ class QuestionResult(BaseModel):
     abstention: bool = False
     evidence: list[str] = Field(default_factory=list)
     retrieved: list[int] = Field(default_factory=list)  # Indexes into the trajectory's `memories`.
-    cut: list[int] = Field(default_factory=list)  # Those of `retrieved` that were not shown.
+    cut: list[int] = Field(default_factory=list)  # Those of `retrieved` that were not shown whole.
+    shortened: tuple[int, int] | None = None  # One of those, and how many characters were shown.
     source_ids: list[str] | None = None  # Of the ranked memories, in order.
     turns_cited: int | None = None  # Distinct turns behind the ranked memories.
     turns_shown: int | None = None  # Distinct turns behind all that the answerer was shown.
@@ -106,10 +126,8 @@ class QuestionResult(BaseModel):
     failure_cause: FailureCause | None = None  # None unless the question was missed.
     error: str | None = None  # "STAGE: KIND: detail". A failed question counts in no mean.
 
-    @property
-    def shown(self) -> list[int]:
-        cut = set(self.cut)
-        return [index for index in self.retrieved if index not in cut]
+    def context(self, memories: Sequence[RetrievedText]) -> str:
+        return context_text(memories, self.retrieved, self.cut, self.shortened)
 
 
 class TrajectoryResult(BaseModel):

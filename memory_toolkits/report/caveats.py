@@ -8,9 +8,9 @@ from memory_toolkits.report.formatting import counted, fraction
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.rows import Row
 from memory_toolkits.scoring.choices import CHANCE, LONGEST
-from memory_toolkits.scoring.retrieval import EVIDENCE_RECALL
+from memory_toolkits.scoring.retrieval import EVIDENCE_RECALL, RECALL_IN_K_TURNS
 
-_BASIS_TITLES = {
+BASIS_TITLES = {
     "protocol": "scoring rules",
     "dataset_digest": "dataset file",
     "qa_model": "answerer",
@@ -20,7 +20,10 @@ _BASIS_TITLES = {
 }
 
 _MOST_GROUPS_COMPARED = 5
-_WHY_UNSCORED = {EVIDENCE_RECALL.name: "evidence recall needs gold turns and a top k with sources"}
+_WHY_UNSCORED = dict.fromkeys(
+    (EVIDENCE_RECALL.name, RECALL_IN_K_TURNS.name),
+    "evidence recall needs gold turns and a top k with sources",
+)
 
 _OTHER_FIGURES = {
     "95% interval": "Cluster-robust by history, with a small-sample correction. It covers the "
@@ -62,7 +65,7 @@ def definitions(groups: Sequence[Group]) -> dict[str, str]:
 def _group_remarks(group: Group, groups: Sequence[Group]) -> Iterator[str]:
     for other in groups[: min(group.number - 1, _MOST_GROUPS_COMPARED)]:
         names = [name for name, value in group.basis.items() if other.basis[name] != value]
-        differences = ", ".join(_BASIS_TITLES.get(name, name) for name in names)
+        differences = ", ".join(BASIS_TITLES.get(name, name) for name in names)
         if "dataset" not in names:
             yield f"Not comparable with group {other.number}: they differ in {differences}."
     scored = (row for row in group.rows if group.metric in row.samples and not row.control)
@@ -74,6 +77,8 @@ def _group_remarks(group: Group, groups: Sequence[Group]) -> Iterator[str]:
     if len({row.samples[group.metric] for row in ranked}) > 1:
         sizes = ", ".join(f"{row.label} {row.samples[group.metric]:,}" for row in ranked)
         yield f"The ranked scores cover different numbers of questions: {sizes}."
+    if group.metric == RECALL_IN_K_TURNS.name:
+        yield "Some rows cite more than k turns, so all are ranked by the first k that they cite."
     budgets = {row.settings.get("context_budget") for row in ranked}
     if len(budgets) > 1:
         yield "The ranked rows have different context budgets."

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.results import QuestionResult, RunResult
+from memory_toolkits.core.storage import digest
+from memory_toolkits.report.caveats import BASIS_TITLES
 from memory_toolkits.report.leaderboard import Leaderboard
 from memory_toolkits.report.pooling import pool_runs
 from memory_toolkits.report.rows import Row
@@ -49,8 +51,19 @@ class Changes:
 
 class _Side:
     def __init__(self, runs: Sequence[RunResult]) -> None:
-        self.rows = Leaderboard(runs).rows
         self.runs = {pool.mean.run_id: pool.mean for pool in pool_runs(runs)}
+        rows = Leaderboard(runs).rows
+        by_age = sorted(rows, key=lambda row: row.provenance.get("last_run", ""))
+        # An edit to code, prompts or data leaves the earlier row in the folder.
+        current = {self._place(row): row.run_id for row in by_age}
+        self.rows = [row for row in rows if row.run_id in current.values()]
+        commands = {_subject(row): row.provenance.get("invocation") for row in by_age}
+        self.newest = [
+            row for row in self.rows if row.provenance.get("invocation") == commands[_subject(row)]
+        ]
+
+    def _place(self, row: Row) -> str:
+        return digest(_subject(row), self.runs[row.run_id].label, row.settings)
 
     def scored(self, row: Row) -> dict[QuestionKey, QuestionResult]:
         results = results_of(self.runs[row.run_id])
@@ -69,7 +82,10 @@ def compare_runs(
                 f"{did_you_mean(name, known.values())} It has {', '.join(known.values())}."
             )
     limits = {known[name.casefold()]: limit for name, limit in max_drop.items()}
-    pairs, gone, added = _pair(base.rows, new.rows)
+    pairs, gone, left_over = _pair(base.rows, new.newest)
+    compared = {_subject(row) for _, row in pairs}
+    older_pairs, gone, added = _pair(gone, [row for row in new.rows if row not in new.newest])
+    pairs += older_pairs
     if not pairs:
         listed = ("; ".join(f"{r.label} on {r.dataset}" for r in s.rows) for s in (base, new))
         raise InputError(
@@ -77,13 +93,24 @@ def compare_runs(
             "{}. The new folder has {}.".format(*listed)
         )
     problems = [f"{row.label} has no partner among the new rows." for row in gone]
-    found.notes += [f"{row.label} is new." for row in added]
+    problems += [
+        f"{row.label} is the newest row of its layer, and no one row of the base matches it."
+        for row in left_over
+        if _subject(row) not in compared and any(_subject(row) == _subject(o) for _, o in pairs)
+    ]
+    found.notes += [f"{row.label} has no partner in the base." for row in (*left_over, *added)]
     for side, rows in (("base", base.rows), ("new", new.rows)):
         unsound = (row for row in rows if row.status == "incomplete" or row.doubts)
         problems += [f"The {side} row {row.marked_label} cannot be relied on." for row in unsound]
     for old, row in pairs:
-        if terms := [name for name, value in old.terms.items() if row.terms.get(name) != value]:
-            found.notes.append(f"{row.label}: the two runs differ in {', '.join(terms)}.")
+        for name, before in old.terms.items():
+            if before != (after := row.terms.get(name)):
+                # The answerer may be what is being tried. The other terms are the yardstick.
+                is_yardstick = name != "qa_model" and before and after
+                (problems if is_yardstick else found.notes).append(
+                    f"{row.label}: the {BASIS_TITLES.get(name, name)} differs between the two "
+                    f"runs ({before or 'none'}, then {after or 'none'})."
+                )
         if sides := [name for name, each in (("base", old), ("new", row)) if each.answers_itself]:
             found.notes.append(f"{row.label}: own answers in the {' and the '.join(sides)} run.")
         if missing := len(base.scored(old).keys() - new.scored(row).keys()):
@@ -99,6 +126,10 @@ def compare_runs(
                 )
     (found.failures if limits else found.notes).extend(problems)
     return found
+
+
+def _subject(row: Row) -> tuple[object, ...]:
+    return row.dataset, row.provenance.get("dataset_file"), row.layer
 
 
 def _metrics(run: RunResult, old: Row, new: Row, limits: Mapping[str, float]) -> Iterator[str]:

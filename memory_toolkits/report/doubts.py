@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from memory_toolkits.core.results import QuestionResult, RunResult
-from memory_toolkits.report.runs import results_of
+from memory_toolkits.report.runs import empty_contexts, results_of
 
 NOT_RANKED = frozenset({"empty_context", "trained_on_test"})
 
@@ -23,7 +23,8 @@ def doubts_of(run: RunResult, lenient: dict[str, str]) -> dict[str, str]:
     """Each doubt's code, with its reason and remedy."""
     found = {"lenient_judge": lenient.get(run.terms.judge_model or "")}
     if not _is_no_memory(run):
-        found |= {"empty_context": _empty_context(run), "identical_answers": _identical(run)}
+        identical = _identical(_answers(run)) or _identical(_free_answers(run))
+        found |= {"empty_context": _empty_context(run), "identical_answers": identical}
     return run.doubts | {code: reason for code, reason in found.items() if reason}
 
 
@@ -46,15 +47,14 @@ def _is_no_memory(run: RunResult) -> bool:
     return run.control and run.layer == "NoMemory"
 
 
+def _answers(run: RunResult) -> list[QuestionResult]:
+    """Those that could differ: all abstentions are alike."""
+    asked = (question for _, question in results_of(run))
+    return [q for q in asked if q.prediction is not None and not (q.error or q.abstention)]
+
+
 def _free_answers(run: RunResult) -> list[QuestionResult]:
-    """Those that could differ: a choice is a letter, and all abstentions are alike."""
-    return [
-        question
-        for _, question in results_of(run)
-        if question.prediction is not None
-        and not (question.error or question.abstention)
-        and question.metrics.get("choice_accuracy") is None
-    ]
+    return [q for q in _answers(run) if q.metrics.get("choice_accuracy") is None]
 
 
 def _plainly_wrong(run: RunResult) -> Iterator[tuple[str, bool]]:
@@ -70,31 +70,26 @@ def _plainly_wrong(run: RunResult) -> Iterator[tuple[str, bool]]:
 
 
 def _empty_context(run: RunResult) -> str | None:
-    empty = [
-        not any(trajectory.memories[index].shown.strip() for index in question.shown)
-        for trajectory in run.trajectories
-        for question in trajectory.questions
-        if question.error is None and question.context_tokens is not None
-    ]
+    empty = empty_contexts(run)
     if run.answers_itself or not empty or sum(empty) < _NEARLY_ALL * len(empty):
         return None
     cause = "The layer stored or found nothing; see its fallbacks, and try `memtk check-layer`"
     if run.control and not any(question.evidence for _, question in results_of(run)):
         cause = "These questions name no evidence, so leave this control out"
     elif any(question.cut for _, question in results_of(run)):
-        cause = "Not even one memory fits; raise --context-budget, or use a larger window"
+        cause = "No text fits; raise --context-budget, or use a larger window"
     elif any(question.retrieved for _, question in results_of(run)):
         cause = "The layer returns memories whose `shown` text is empty"
     return f"Nothing was shown for {sum(empty):,} of {len(empty):,} questions. {cause}."
 
 
-def _identical(run: RunResult) -> str | None:
-    answers = _free_answers(run)
+def _identical(answers: Sequence[QuestionResult]) -> str | None:
     if len(answers) < _FEWEST_ANSWERS:
         return None
     text, count = _commonest([question.prediction or "" for question in answers])
     same_gold = _commonest([question.answer for question in answers])[1]
-    if count < _NEARLY_ALL * len(answers) or same_gold >= _NEARLY_ALL * len(answers):
+    same_letter = sum(question.metrics.get("choice_accuracy") or 0 for question in answers)
+    if not max(same_gold, same_letter) < _NEARLY_ALL * len(answers) <= count:
         return None
     return (
         f'{count:,} of {len(answers):,} answers are "{text[:200]}". If that came from a fault at '

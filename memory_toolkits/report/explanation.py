@@ -93,7 +93,7 @@ def _attempt(
         )
         yield from _block("Retrieved (* cites evidence)", retrieved)
     if run.terms.qa_model and not run.answers_itself:
-        context = "\n".join(trajectory.memories[index].shown for index in question.shown)
+        context = question.context(trajectory.memories)
         prompts = [context.join(question.answer_frame)] if question.answer_frame else []
         yield from _block("Answer prompt", prompts, "none" if question.error else _NOT_RECORDED)
     if question.prediction is not None:

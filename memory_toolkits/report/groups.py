@@ -14,7 +14,7 @@ from memory_toolkits.report.formatting import counted
 from memory_toolkits.report.labels import natural_order
 from memory_toolkits.report.rows import Row
 from memory_toolkits.report.runs import expected_questions, results_of
-from memory_toolkits.scoring.retrieval import CONTEXT_RECALL, EVIDENCE_RECALL
+from memory_toolkits.scoring.retrieval import CONTEXT_RECALL, EVIDENCE_RECALL, RECALL_IN_K_TURNS
 from memory_toolkits.scoring.statistics import ALPHA, holm, paired_p_value, tie_letters
 
 
@@ -52,7 +52,18 @@ class Group:
     @property
     def context_metric(self) -> str:
         """The score of all that a layer showed, which evidence recall is not."""
-        return CONTEXT_RECALL.name if self.metric == EVIDENCE_RECALL.name else self.metric
+        return CONTEXT_RECALL.name if self.metric in self.recalls else self.metric
+
+    @property
+    def recalls(self) -> list[str]:
+        return _recalls(self.rows)
+
+
+def _recalls(rows: Sequence[Row]) -> list[str]:
+    """The recalls of the ranked memories, fairest first. Mostly the two are equal, and one does."""
+    fair, plain = RECALL_IN_K_TURNS.name, EVIDENCE_RECALL.name
+    known = (row for row in rows if fair in row.samples and not row.control)
+    return [fair, plain] if any(_rounded(r, fair) != _rounded(r, plain) for r in known) else [plain]
 
 
 def form_groups(rows: Sequence[Row], runs: dict[str, RunResult]) -> list[Group]:
@@ -116,7 +127,8 @@ def _ranking_metric(rows: Sequence[Row], scoring: Scoring) -> str:
         return max(row.samples.get(name, 0) for row in rows)
 
     best = [max(tier, key=sample) for tier in [*scoring.ranking, [EVIDENCE_RECALL.name]]]
-    return next(filter(sample, best), best[0] if rows[0].terms["judge_model"] else best[-1])
+    metric = next(filter(sample, best), best[0] if rows[0].terms["judge_model"] else best[-1])
+    return _recalls(rows)[0] if metric == EVIDENCE_RECALL.name else metric
 
 
 def _is_ranked(row: Row, metric: str) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 from memory_toolkits.core.results import QuestionResult, RunResult, Scoring
 from memory_toolkits.report.costs import StageUsage, method_dollars, usage_by_stage
 from memory_toolkits.report.pooling import Pool
-from memory_toolkits.report.runs import expected_questions, results_of
+from memory_toolkits.report.runs import empty_contexts, expected_questions, results_of
 from memory_toolkits.report.scores import Clustered, Scores, repeat_means, score, split_by_category
 from memory_toolkits.scoring.statistics import Interval
 
@@ -46,6 +46,7 @@ class Row:
     category_questions: dict[str, int]
     without_errata: Scores | None
     context_tokens: float | None
+    cuts: dict[str, int]
     turns_cited: float | None
     turns_shown: float | None
     search_seconds_p50: float | None
@@ -106,6 +107,7 @@ def summarise(
     fallbacks = dict(sum((Counter(cost.fallbacks) for cost in costs), Counter[str]()).most_common())
     searched = (question for each in pool.repeats for _, question in results_of(each))
     latencies = [q.search_seconds for q in searched if q.search_seconds is not None]
+    cuts = _cuts(run)
     return Row(
         run_id=run.run_id,
         label=label,
@@ -130,6 +132,7 @@ def summarise(
         category_questions={name: scores.questions for name, scores in categories.items()},
         without_errata=None if audited is None else score(run.scoring, audited, repeats),
         context_tokens=_mean(question.context_tokens for question in scored),
+        cuts=cuts,
         turns_cited=_mean(question.turns_cited for question in scored),
         turns_shown=_mean(question.turns_shown for question in scored),
         search_seconds_p50=_percentile(latencies, 50),
@@ -141,7 +144,7 @@ def summarise(
         failure_causes=dict(Counter(q.failure_cause for _, q in mean if q.failure_cause)),
         errors=dict(errors.most_common()),
         fallbacks=fallbacks,
-        notes=[*_notes(run), *_unfinished_repeats(pool)],
+        notes=[*_notes(run), *_context_notes(run, cuts), *_unfinished_repeats(pool)],
         provenance=run.provenance,
     )
 
@@ -165,6 +168,24 @@ def _notes(run: RunResult) -> list[str]:
         stages = ", ".join(unreported)
         notes.append(f"Its cost is unknown, as the service did not report its use in: {stages}.")
     return notes
+
+
+def _cuts(run: RunResult) -> dict[str, int]:
+    cut = [question for _, question in results_of(run) if question.cut]
+    shortened = sum(question.shortened is not None for question in cut)
+    left_out = sum(len(question.cut) for question in cut) - shortened
+    return {"questions": len(cut), "shortened": shortened, "left_out": left_out}
+
+
+def _context_notes(run: RunResult, cuts: dict[str, int]) -> Iterator[str]:
+    empty = empty_contexts(run)
+    if cuts["questions"]:
+        yield (
+            f"The context was cut to fit for {cuts['questions']:,} of {len(empty):,} questions "
+            f"(memories shortened: {cuts['shortened']:,}, left out: {cuts['left_out']:,})."
+        )
+    if any(empty) and not all(empty) and not (run.control or run.answers_itself):
+        yield f"The context was empty for {sum(empty):,} of {len(empty):,} questions."
 
 
 def _unfinished_repeats(pool: Pool) -> Iterator[str]:

@@ -9,7 +9,7 @@ from memory_toolkits.report import formatting as fmt
 from memory_toolkits.report.costs import StageUsage
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.rows import Row
-from memory_toolkits.scoring.retrieval import CONTEXT_RECALL, EVIDENCE_RECALL
+from memory_toolkits.scoring.retrieval import CONTEXT_RECALL, RECALL
 from memory_toolkits.scoring.statistics import Interval
 
 _MOST_LETTERS = 10
@@ -47,11 +47,11 @@ def ranking(group: Group) -> Table:
         _numbers("Spread", (row.spread.get(group.metric) for row in rows), fmt.fraction),
         Column("Ties", [Cell(_ties(row)) for row in rows]),
     ]
+    recalls = [_metric(group, name) for name in group.recalls if name != group.metric]
     if group.main.measures == "retrieval":
-        columns += [_turns_cited(rows), _metric(group, CONTEXT_RECALL.name)]
+        columns += [*recalls, _turns_cited(rows), _metric(group, CONTEXT_RECALL.name)]
     else:
-        columns += [_metric(group, name) for name in group.runners_up]
-        columns.append(_metric(group, EVIDENCE_RECALL.name))
+        columns += [*(_metric(group, name) for name in group.runners_up), *recalls]
     columns.append(_numbers("Context tokens", (row.context_tokens for row in rows), fmt.whole))
     if any(row.dollars != 0 and row.usage["answer"] for row in rows):
         columns.append(_cost(rows))
@@ -70,7 +70,7 @@ def ranking(group: Group) -> Table:
 
 def other_scores(group: Group) -> Table:
     names = dict.fromkeys(name for row in group.rows for name in row.metrics)
-    elsewhere = {group.metric, EVIDENCE_RECALL.name, CONTEXT_RECALL.name, *_averages(group)}
+    elsewhere = {group.metric, *(metric.name for metric in RECALL.metrics), *_averages(group)}
     others = (name for name in names if name not in elsewhere)
     return Table("Other scores", _filled(_metric(group, name) for name in others))
 
@@ -113,7 +113,7 @@ def errata(group: Group) -> Table:
 def retrieval(group: Group) -> Table:
     rows = group.rows
     columns = [
-        _metric(group, EVIDENCE_RECALL.name),
+        *(_metric(group, name) for name in group.recalls),
         _turns_cited(rows),
         _metric(group, CONTEXT_RECALL.name),
         _numbers("Turns shown", (row.turns_shown for row in rows), fmt.tenths),

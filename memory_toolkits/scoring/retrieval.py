@@ -14,6 +14,13 @@ EVIDENCE_RECALL = Metric(
     "averaged over questions that have gold turns.",
     measures="retrieval",
 )
+RECALL_IN_K_TURNS = Metric(
+    "recall_in_k_turns",
+    "Recall in k turns",
+    "Evidence recall within the first k distinct turns that the ranked memories cite, so that "
+    "citing many turns earns nothing. The memory that crosses k counts by the share that fits.",
+    measures="retrieval",
+)
 CONTEXT_RECALL = Metric(
     "context_recall",
     "Context recall",
@@ -45,8 +52,22 @@ def _recalls(attempt: Attempt) -> Scores:
     evidence = attempt.question.gold.evidence
     return {
         EVIDENCE_RECALL.name: _recall(evidence, _cited_turns(attempt.ranked)),
+        RECALL_IN_K_TURNS.name: recall_in_k_turns(evidence, attempt.ranked, attempt.top_k),
         CONTEXT_RECALL.name: _recall(evidence, _cited_turns(attempt.shown)),
     }
+
+
+def recall_in_k_turns(evidence: Collection[str], ranked: Sources, k: int | None) -> float | None:
+    """The turns within one memory have no order, so each is as likely to be among the k."""
+    if not evidence or None in ranked:
+        return None
+    limit = len(ranked) if k is None else math.inf if k < 0 else k
+    wanted, seen, found = set(evidence), set[str](), 0.0
+    for sources in ranked:
+        if len(seen) < limit and (new := set(sources or ()) - seen):
+            found += len(new & wanted) * min((limit - len(seen)) / len(new), 1)
+            seen |= new
+    return found / len(wanted)
 
 
 def ranking_scores(
@@ -113,5 +134,5 @@ def _span(sessions: Sequence[str], k: int) -> int:
     return sessions.index(distinct[k - 1]) + 1 if len(distinct) >= k else max(k, len(sessions))
 
 
-RECALL = Scorer(_recalls, [EVIDENCE_RECALL, CONTEXT_RECALL], needs="search")
+RECALL = Scorer(_recalls, [EVIDENCE_RECALL, RECALL_IN_K_TURNS, CONTEXT_RECALL], needs="search")
 LONGMEMEVAL_RANKING = Scorer(_longmemeval_scores, _RANKING_METRICS, needs="search")

@@ -92,6 +92,8 @@ class _Results:
         result.evidence = list(gold.evidence)
         result.retrieved = [self._text_of[index] for index in retrieved]
         result.cut = [self._text_of[index] for index in item.context.cut]
+        if part := item.context.shortened:
+            result.shortened = self._text_of[part[0]], part[1]
         result.source_ids = cited
         # Memories without an order, such as a whole history, are no ranking to score.
         has_ranking = bool(ranked or not retrieved or self._searched.always_ranks)

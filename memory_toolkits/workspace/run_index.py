@@ -90,6 +90,8 @@ def load_results(output_dir: Path | str, prices: Path | None = None) -> list[Run
         raise InputError(f"{output_dir} holds no results: it has no .memtk folder.")
     found = (read_document(path, _RunFile) for path in workspace.runs.glob("*/run.json"))
     files = sorted(filter(None, found), key=lambda file: file.started)
+    for file in files:
+        file.run.provenance["last_run"] = (file.resumed or file.started).isoformat()
     overrides = read_prices(prices)
     runs = [_assemble(workspace, file.run, PriceTable(file.prices | overrides)) for file in files]
     return [

@@ -20,6 +20,7 @@ CHANGED = {
     "acc2d9a": {
         "AtomMem": "construction",  # Changed and repeated facts are kept.
         "AtomMemPlus": "construction",  # A full list of facts is followed up.
+        "settings": "answer",  # A memory that does not fit the budget is shortened.
     }
 }
 CHANGED["5352408"] = CHANGED["acc2d9a"] | {

@@ -1,6 +1,7 @@
 import pytest
 
 from memory_toolkits.core.results import Terms
+from memory_toolkits.datasets.registry import find_dataset
 from memory_toolkits.report import Leaderboard
 from tests.support.harness import MODELS, layer_flags, leaderboard_rows
 from tests.support.mock_server import schema_of
@@ -70,3 +71,13 @@ def test_an_oracle_without_evidence_is_not_blamed_for_storing_nothing():
     oracle = altered(make_run("Oracle", hits(5), control=True), retrieved=[], evidence=[])
     [row] = Leaderboard([oracle]).rows
     assert "name no evidence" in row.doubt_reasons["empty_context"]
+
+
+@pytest.mark.parametrize(("correct", "expected"), [(5, ["identical_answers"]), (19, [])])
+def test_one_answer_to_every_choice_is_doubted_unless_it_is_nearly_always_right(correct, expected):
+    run = make_run("Out", hits(correct), metric="choice_accuracy")
+    for trajectory in altered(run, prediction="We have a problem.").trajectories:
+        for question in trajectory.questions:
+            question.answer = f"Option of {question.question_id}"
+    run.scoring = find_dataset("PersonaMem").rules.summary()
+    assert doubts(run)["Out"][0] == expected

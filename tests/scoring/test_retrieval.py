@@ -78,7 +78,8 @@ def test_longmemeval_averages_match_the_published_run(shared_data):
 )
 def test_recall(ranked, shown, expected):
     metrics = retrieval_metrics("locomo", GOLD, ranked, shown, user_turn_ids=None, k=10)
-    assert metrics == dict(zip(("evidence_recall", "context_recall"), expected, strict=True))
+    assert (metrics["evidence_recall"], metrics["context_recall"]) == expected
+    assert metrics["recall_in_k_turns"] == expected[0]
 
 
 def test_a_question_without_evidence_has_no_recall():
@@ -105,7 +106,9 @@ def test_cut_offs_stop_at_the_depth_of_the_search(k, deepest):
     "gold", [Gold("x", "c", ("a_1",), abstention=True), Gold("x", "c", ("a_2",))]
 )
 def test_abstentions_and_assistant_evidence_are_outside_the_population(gold):
-    assert longmemeval(["a_1", "a_2"], gold) == {"evidence_recall": 1, "context_recall": 1}
+    assert longmemeval(["a_1", "a_2"], gold) == dict.fromkeys(
+        ("evidence_recall", "recall_in_k_turns", "context_recall"), 1
+    )
 
 
 def test_nulls_count_in_no_mean():

@@ -6,10 +6,13 @@ import shutil
 import pytest
 
 import memory_toolkits
+from memory_toolkits.datasets import open_dataset
+from memory_toolkits.report.comparison import compare_runs
 from memory_toolkits.report.formats.explorer import Texts, explorer_data
 from memory_toolkits.workspace.run_index import load_results
 from tests.support.harness import MODELS, layer_flags, leaderboard_rows, question_lines
 from tests.support.mock_server import error_reply, schema_of
+from tests.support.runs import hits, make_run
 
 pytestmark = pytest.mark.slow
 
@@ -173,3 +176,48 @@ def test_a_ranked_row_is_tested_against_each_control(memtk, server, tmp_path):
     assert tests["NoMemory"]["difference"] == pytest.approx(recall)
     assert tests["Oracle"]["difference"] == pytest.approx(recall - 1)
     assert all(test["p_holm"] >= test["p_value"] for test in tests.values())
+
+
+@pytest.mark.parametrize(
+    ("flags", "named"),
+    [
+        (["--judge-model", "gpt-4o"], "the judge differs"),
+        (["--answer-prompt", "brief"], "the answer prompt differs"),
+        (["--prompts-dir", "."], "the judge prompt differs"),
+        (["--dataset-path", "edited.json"], "the dataset file differs"),
+    ],
+)
+def test_the_gate_fails_when_the_yardstick_changes(memtk, server, tmp_path, flags, named):
+    (tmp_path / "locomo_judge.txt").write_text(
+        "Say yes: {question} {gold_answer} {generated_answer}"
+    )
+    sample = open_dataset("LoCoMo", None).path.read_text()
+    (tmp_path / "edited.json").write_text(sample.replace("Which", "Just which"))
+    server.reply = lambda body: "yes" if "Say yes" in str(body) else None
+    memtk(*RUN, "--max-questions", 2, "--output-dir", "base")
+    memtk(*RUN, "--max-questions", 2, "--output-dir", "new", *flags)
+    status, output = memtk("compare", "base", "new", "--max-drop", "judge_accuracy=0.99")
+    assert status == 4 and f"FAIL: NaiveRAG: {named}" in output
+
+
+def test_the_gate_compares_the_row_that_was_run_last(memtk, server):
+    gate = ["compare", "base", "runs", "--max-drop", "evidence_recall=0.02"]
+    memtk(*RUN, "--retrieval-only")
+    shutil.copytree("runs", "base")
+    memtk(*RUN, "--retrieval-only", "--top-k", 1)
+    status, output = memtk(*gate)
+    assert status == 4 and "fell by" in output
+    memtk(*RUN, "--retrieval-only")  # The change is taken back.
+    assert memtk(*gate)[0] == 0
+
+
+def test_the_gate_passes_over_the_rows_of_earlier_code():
+    def version(number, correct):
+        run = make_run("Mine", hits(correct), run_id=f"v{number}")
+        run.provenance = {"last_run": f"2026-01-0{number}", "invocation": str(number)}
+        return run
+
+    base, new = [version(1, 2), version(2, 15)], [version(3, 15), version(4, 5)]
+    found = compare_runs(base, base + new, {"judge_accuracy": 0.1})
+    assert [(round(c.base, 3), round(c.new, 3)) for c in found.changes] == [(0.775, 0.275)]
+    assert not found.ok

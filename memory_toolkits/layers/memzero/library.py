@@ -3,9 +3,10 @@
 import importlib
 import importlib.util
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from memory_toolkits.core.errors import import_extra
@@ -32,14 +33,31 @@ def is_additive() -> bool:
     return int(mem0_version().partition(".")[0]) >= 2
 
 
+@cache
 def search_signals() -> list[str]:
-    """What 2.x ranks by, which depends on the packages that it finds."""
-    optional = {"fastembed": "BM25", "spacy": "entities"}
-    return ["vectors", *(name for module, name in optional.items() if is_installed(module))]
+    """What 2.x ranks by. It goes on without the models that do not load, so each is tried."""
+    optional = {"BM25": ("fastembed", _load_bm25), "entities": ("spacy", _load_entities)}
+    signals = ["vectors"]
+    for name, (package, load) in optional.items():
+        with suppress(Exception):  # As Mem0 does.
+            if is_installed(package) and load() is not None:
+                signals.append(name)
+    return signals
 
 
 def is_installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
+
+
+def _load_bm25() -> object:
+    with importing_with(HF_HUB_DISABLE_TELEMETRY="1"):
+        return importlib.import_module("fastembed").SparseTextEmbedding(model_name="Qdrant/bm25")
+
+
+def _load_entities() -> object:
+    with TemporaryDirectory() as scratch:
+        import_mem0(Path(scratch))
+    return importlib.import_module("mem0.utils.spacy_models").get_nlp_full()
 
 
 def import_mem0(scratch: Path) -> None:

@@ -34,7 +34,8 @@ function retrievedMemories(layer, question, result) {
     if (!stored.has(index)) return [];
     const [text, sources, ranked] = stored.get(index);
     const evidence = (sources ?? []).filter((turn) => gold.has(turn));
-    return { place, text: data.texts[text], evidence, ranked, cut: cut.has(index) };
+    const part = result.shortened?.[0] === index ? result.shortened[1] : 0;
+    return { place, text: data.texts[text], evidence, ranked, part, cut: cut.has(index) && !part };
   });
 }
 
@@ -45,6 +46,7 @@ function memoryList(memories) {
     html("p", { class: memory.cut ? "quote cut" : "quote" }, memory.text),
     memory.evidence.length && badge(`evidence ${memory.evidence.join(", ")}`, "good"),
     memory.cut && badge("cut, not shown", "degraded"),
+    memory.part && badge(`cut after ${whole(memory.part)} characters`, "degraded"),
     mixed && !memory.ranked && badge("beyond the top k"));
   const first = memories.filter((memory) => memory.place < FIRST_MEMORIES || memory.evidence.length);
   const list = html("ol", { class: "memories" }, first.map(item));

@@ -123,5 +123,6 @@ def _result(question: QuestionResult, run: RunResult, metric: str) -> dict[str, 
         "tokens": question.context_tokens,
         "retrieved": to_ranges(question.retrieved),
         "cut": to_ranges(question.cut) or None,
+        "shortened": question.shortened,
     }
     return {name: value for name, value in fields.items() if value is not None}

@@ -10,6 +10,7 @@ from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
 from memory_toolkits.layers.atommem.dates import clean_date, date_stated_in
 from memory_toolkits.layers.atommem.writing.extraction import passages
+from memory_toolkits.layers.atommem_plus import AtomMemPlus
 from memory_toolkits.layers.interface.config import Affects
 from tests.support.mock_server import MockServer
 
@@ -47,6 +48,59 @@ def test_a_long_turn_is_read_in_passages_and_a_failed_one_is_counted(make_layer,
     layer.add_message(Turn("T1", "Ada", "\n".join(letter * 80 for letter in "abc")))
     assert [fact.text for fact in layer.store.facts] == ["One.", "Two."]
     assert layer.services.fallback_counts() == {"extract": 1}
+
+
+@pytest.mark.parametrize(
+    ("fact", "is_kept"),
+    [
+        ("Ada is rereading Do Androids Dream of Electric Sheep?", True),
+        ("What Ada rereads is Do Androids Dream of Electric Sheep?", True),
+        ("Ada's motto is: why not?", True),
+        ("Have you read it, Ben?", False),
+    ],
+)
+def test_only_an_echoed_question_is_dropped(make_layer, script, fact, is_kept):
+    script.replies["extract"] = {"facts": [fact]}
+    layer = make_layer(AtomMem, variant="flat")
+    layer.add_message(Turn("T1", "Ada", "I am back at my favourite. Have you read it, Ben?"))
+    assert [each.text for each in layer.store.facts] == [fact] * is_kept
+
+
+def guests(count):
+    return [f"Guest {number} sits at table {number}." for number in range(count)]
+
+
+@pytest.mark.parametrize("layer_type", [AtomMem, AtomMemPlus])
+@pytest.mark.parametrize(
+    ("facts", "kept", "calls", "fallbacks"),
+    [
+        (guests(9), 9, 1, {}),
+        (guests(10), 10, 2, {}),
+        (guests(45), 45, 3, {}),
+        (guests(170), 160, 3, {"extract_limit": 1}),
+        (["Ada packs " + "a sock, " * 50 + "and a hat."], 1, 2, {}),
+        (["Ada hums."] * 99, 1, 1, {}),
+    ],
+)
+def test_a_full_reply_is_followed_up(make_layer, server, layer_type, facts, kept, calls, fallbacks):
+    def cut_to_the_schema(body):
+        limits = body["response_format"]["json_schema"]["schema"]["properties"]["facts"]
+        return {"facts": [f[: limits["items"]["maxLength"]] for f in facts[: limits["maxItems"]]]}
+
+    server.reply = cut_to_the_schema
+    layer = make_layer(layer_type, **({"variant": "flat"} if layer_type is AtomMem else {}))
+    layer.add_message(Turn("T1", "Ada", "Here is the list."))
+    shown = " ".join(memory.shown for memory in layer.retrieve(Query("Who?"), 200))
+    assert [fact for fact in dict.fromkeys(facts) if fact in shown] == facts[:kept]
+    assert (len(server.chats), layer.services.fallback_counts()) == (calls, fallbacks)
+
+
+def test_a_failed_follow_up_keeps_the_first_list_and_is_counted(make_layer, script):
+    replies = iter([{"facts": guests(10)}])
+    script.replies["extract"] = lambda text: next(replies, "Sorry.")
+    layer = make_layer(AtomMem, variant="flat")
+    layer.add_message(TURNS[0])
+    assert (len(layer.store.facts), layer.services.fallback_counts()) == (10, {"extract": 1})
 
 
 @given(st.text("ab \n-", max_size=200), st.integers(1, 30))

@@ -1,5 +1,6 @@
 """Construction, step 1: turn a message into atomic facts, by a model or from a facts file."""
 
+import re
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
@@ -30,6 +31,11 @@ from memory_toolkits.layers.interface.services import Services
 FACT_TOKENS = 22  # A typical fact, for forecasts.
 _FACT_CHARACTERS = 300
 _TRAINED_REPLY_TOKENS = 192
+_ROOM_FACTORS = (1, 4, 16)  # On both limits of a reply: the number of facts and their length.
+_QUESTION = re.compile(
+    r"(who|what|when|where|why|how|which|do|does|did|is|are|have|has|can|could|would)\b.*\?",
+    re.IGNORECASE,
+)
 
 
 class ExtractionConfig(PromptedConfig):
@@ -47,7 +53,7 @@ class ExtractionConfig(PromptedConfig):
     temperature: float = Field(default=0.3, ge=0, le=2)
     context_characters: int = Field(default=600, ge=0)  # Of the previous turn. 0 shows none.
     passage_characters: int = Field(default=3000, ge=100)  # A longer turn is read in several calls.
-    facts_per_passage: int = Field(default=10, ge=1)
+    facts_per_passage: int = Field(default=10, ge=1)  # At first. A full list is followed up.
 
     @model_validator(mode="before")
     @classmethod
@@ -117,13 +123,33 @@ class FactExtractor:
 
     def _ask(self, turn: Turn, previous: Turn | None) -> list[str]:
         found: list[str] = []
-        schema = record(facts=list_of(text_of(_FACT_CHARACTERS), self._config.facts_per_passage))
         for fields in prompt_fields(self._config, turn, previous):
             if self._card:
                 found += self._ask_trained(self._card, fields, turn.id)
-            elif reply := self._asker().ask("extract", Facts, schema, item=turn.id, fields=fields):
-                found += reply.facts
-        return [fact for fact in found if not fact.rstrip().endswith("?")]
+            else:
+                found += self._ask_prompted(fields, turn.id)
+        return [fact for fact in found if not _is_question(fact.strip(), turn.body)]
+
+    def _ask_prompted(self, fields: dict[str, str], turn_id: str) -> list[str]:
+        """A reply that fills its schema may have been cut, so it is asked for with more room."""
+        facts: list[str] = []
+        for factor in _ROOM_FACTORS:
+            most, longest = factor * self._config.facts_per_passage, factor * _FACT_CHARACTERS
+            schema = record(facts=list_of(text_of(longest), most))
+            reply = self._asker().ask("extract", Facts, schema, item=turn_id, fields=fields)
+            if reply is None:
+                return facts
+            facts = max(reply.facts, facts, key=lambda each: len("".join(set(each))))
+            # A model that mostly repeats itself has nothing more to say.
+            is_full = len(reply.facts) == most and len(set(reply.facts)) > most / 2
+            if not is_full and longest not in map(len, reply.facts):
+                return facts
+        detail = (
+            f"a passage filled the limit of {most} facts or {longest} characters a fact, so some "
+            "may be lost. Raise facts_per_passage or lower passage_characters"
+        )
+        self._services.record_fallback("extract_limit", turn_id, detail)
+        return facts
 
     def _ask_trained(self, card: Card, fields: dict[str, str], turn_id: str) -> list[str]:
         """Greedy, and in the words that it was trained on."""
@@ -136,7 +162,7 @@ class FactExtractor:
         except ItemError as error:
             self._services.record_fallback("extract", turn_id, str(error))
             return []
-        return card.read_facts(reply)[: self._config.facts_per_passage]
+        return card.read_facts(reply)
 
     @cached_property
     def _card(self) -> Card | None:
@@ -157,6 +183,11 @@ class FactExtractor:
             config.extractor_max_tokens,
             config.replaced_prompts,
         )
+
+
+def _is_question(fact: str, message: str) -> bool:
+    """Small models echo questions. A fact may end in one, as a title does, but names someone."""
+    return bool(_QUESTION.fullmatch(fact)) and (fact in message or fact[1:].islower())
 
 
 def prompt_fields(

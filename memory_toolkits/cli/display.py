@@ -13,6 +13,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from memory_toolkits.cli.printing import say
+from memory_toolkits.core.reply_text import printable
 from memory_toolkits.stages.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 10.0
@@ -109,7 +111,7 @@ class _View:
         table = Table.grid(padding=(0, 2))
         for layer in layers:
             bar = ProgressBar(total=layer.total or 1, completed=layer.done, width=20)
-            table.add_row(Text(layer.name, style="bold"), bar, Text(layer.activity))
+            table.add_row(Text(printable(layer.name), style="bold"), bar, Text(layer.activity))
         return Group(table, Text(self.summary(), style="dim"))
 
 
@@ -125,7 +127,7 @@ def live_display(progress: Progress) -> Iterator[None]:
     def write_lines() -> None:
         view.line()  # The first sample of the rates.
         while not finished.wait(_SECONDS_BETWEEN_LINES):
-            print(view.line(), file=console.file, flush=True)
+            say(view.line(), file=console.file)
 
     threading.Thread(target=write_lines, daemon=True).start()
     try:

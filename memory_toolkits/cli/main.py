@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
+from memory_toolkits.cli.printing import say
 from memory_toolkits.cli.process import hide_deprecations, tune_memory
 from memory_toolkits.core.errors import FatalError, MemtkError, disk_error
 from memory_toolkits.core.plugins import describe_crash
 from memory_toolkits.inference_utils.environment import load_env_file
-from memory_toolkits.inference_utils.secrets import redact
 
 INTERRUPTED = 130
 PIPE_CLOSED = 141
@@ -50,7 +50,7 @@ _COMMANDS_BY_FOLDER = {
         "serve": "serve AtomMem over HTTP, with a chat page",
         "serve-layer": "offer any layer over HTTP, for the Remote layer of another process",
         "mcp": "offer one user's live memory as MCP tools, over stdio",
-        "backfill": "load a chat log into live memories, one user for each conversation",
+        "backfill": "load a chat log into live memories, one user for each customer",
     },
 }
 COMMANDS = {name: text for each in _COMMANDS_BY_FOLDER.values() for name, text in each.items()}
@@ -74,14 +74,13 @@ class _ShowVersion(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
         from memory_toolkits.core.version import own_version
 
-        print(f"memtk {own_version()}")
+        say(f"memtk {own_version()}")
         parser.exit()
 
 
 def _say(message: str) -> None:
-    printable = "".join(c if c.isprintable() or c == "\n" else " " for c in redact(message))
     with suppress(BrokenPipeError):  # Paid work goes on, whoever has stopped listening.
-        print(printable, file=sys.stderr)
+        say(*message.split("\n"), file=sys.stderr)
 
 
 def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:

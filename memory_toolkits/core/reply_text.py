@@ -1,4 +1,4 @@
-"""Cleans text that a model wrote, whether it came through the gateway or from a user's file."""
+"""Cleans text from outside: what a model wrote, or what a user's file holds."""
 
 import re
 
@@ -14,6 +14,13 @@ _JSON_STARTS = ("{", '["', "```")
 _ESCAPES = re.compile(
     r"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
 )
+# Control characters, line separators, overrides of the writing direction and lone surrogates.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever could steer a terminal spelt out as an escape."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def without_reasoning(text: str) -> str:

@@ -133,7 +133,7 @@ class Recalled(BaseModel):
     context: str = Field(description="The memories as lines for a prompt.")
     graph: Graph
     fallbacks: dict[str, int] = Field(description="Steps done without a usable reply.")
-    waiting: int = Field(0, description="Messages not searched, as they have yet to be remembered.")
+    waiting: int = Field(default=0, description="Messages that could not be searched yet.")
 
     @classmethod
     def of(cls, found: Recollection, texts: dict[str, str], fallbacks: dict[str, int]) -> Self:

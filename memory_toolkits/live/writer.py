@@ -1,4 +1,4 @@
-"""The one way in which a live memory writes differently from the paper's method."""
+"""The one way in which a live memory writes differently: its messages may come out of order."""
 
 from dataclasses import replace
 
@@ -9,7 +9,8 @@ from memory_toolkits.layers.atommem.writing.writer import Writer
 class LiveWriter(Writer):
     @staticmethod
     def corrected(stored: Fact, new: Fact) -> Fact:
-        """The paper keeps the old fact's people. Beside the new text, they would be wrong."""
-        fact = Writer.corrected(stored, new)
-        old = replace(fact.superseded[-1], people=stored.people)
-        return replace(fact, people=new.people, superseded=(*stored.superseded, old))
+        """What was said on an earlier day is history, even if it arrives later."""
+        if new.recorded >= stored.recorded:
+            return Writer.corrected(stored, new)
+        history = (*stored.superseded, *Writer.corrected(new, stored).superseded)
+        return replace(stored, superseded=tuple(sorted(history, key=lambda old: old.recorded)))

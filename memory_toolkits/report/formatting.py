@@ -1,8 +1,9 @@
 """How names, numbers and users' text are written, the same in every table."""
 
 import json
-import re
 from typing import Any
+
+from memory_toolkits.core.reply_text import printable as printable
 
 MISSING = "-"
 
@@ -13,14 +14,6 @@ CAUSE_TITLES = {
     "wrong_answer": "Wrong answer",
     "unknown": "Cause unknown",
 }
-
-# Control characters, line separators, overrides of the writing direction and lone surrogates.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with whatever could steer a terminal spelt out as an escape."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def setting(value: Any) -> str:

@@ -20,6 +20,7 @@ from memory_toolkits.live import gateways, saving
 from memory_toolkits.live.folder import UserFolder
 from memory_toolkits.live.settings import DEFAULT_MODEL
 from tests.support import atommem_replies
+from tests.support.atommem_replies import step_of
 from tests.support.harness import REPOSITORY
 from tests.support.live import SETTINGS, live_reply
 from tests.support.mock_server import embed
@@ -144,6 +145,20 @@ def test_a_live_question_is_asked_today_however_long_ago_the_last_message_was(
     monkeypatch.setattr("memory_toolkits.live.user.datetime", Later)
     memory.recall("What did I do yesterday?")
     assert "5 June 2091" in server.chats[-1].prompt
+
+
+def test_an_old_message_that_arrives_late_does_not_undo_a_newer_one(open_memory, server):
+    conflict = {"contradiction": True, "number": 1}
+    server.reply = lambda body: conflict if step_of(body) == "conflict" else live_reply(body)
+    memory = open_memory()
+    for year, city in (("2024", "Porto"), ("2020", "Ghent"), ("2022", "Turku")):
+        memory.add(f"My flat lies near the river in {city}.", time=f"{year}-03-01")
+    (fact,) = memory.contents().facts
+    assert "Porto" in fact.text and [old.text[-6:-1] for old in fact.superseded] == [
+        "Ghent",
+        "Turku",
+    ]
+    assert "Turku" in memory.recall("Where is my flat?", as_of="2023-01-01").context
 
 
 def test_a_message_writes_only_the_records_that_it_changed(open_memory, monkeypatch):

@@ -45,7 +45,10 @@ def find_owners(
         owners = _customers(messages, customer, chats) if customer else chats
         if (customer or conversation) and not all(owners):
             place = messages[owners.index("")].place
-            raise ValueError(f"{place}: field '{customer or conversation}' is missing or empty.")
+            raise ValueError(
+                f"{place}: field '{customer or conversation}' does not say whose message this is. "
+                "Fill it in, or name another column with --column conversation=NAME."
+            )
     except ValueError as error:
         raise InputError(f"{path}, {error}") from None
     owners = [owner or path.stem for owner in owners]

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 
+from memory_toolkits.core.reply_text import printable
 from memory_toolkits.report import tables
 from memory_toolkits.report.caveats import caveats, definitions
 from memory_toolkits.report.formats.paper import PaperTable
-from memory_toolkits.report.formatting import printable
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.tables import Cell, Table
 

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
+from memory_toolkits.core.reply_text import printable
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.report.caveats import caveats
 from memory_toolkits.report.costs import StageUsage
-from memory_toolkits.report.formatting import CAUSE_TITLES, printable, setting
+from memory_toolkits.report.formatting import CAUSE_TITLES, setting
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.rows import Row
 from memory_toolkits.report.runs import expected_questions, results_of

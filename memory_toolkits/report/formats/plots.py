@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from memory_toolkits.core.errors import import_extra
+from memory_toolkits.core.reply_text import printable
 from memory_toolkits.report.formats.charts import Chart, charts
-from memory_toolkits.report.formatting import printable
 from memory_toolkits.report.groups import Group
 from memory_toolkits.scoring.statistics import Interval
 

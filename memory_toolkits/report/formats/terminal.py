@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from memory_toolkits.core.reply_text import printable
 from memory_toolkits.report import tables
 from memory_toolkits.report.caveats import caveats
-from memory_toolkits.report.formatting import printable
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.tables import Cell, Column, Table
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from memory_toolkits.core.reply_text import printable
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.core.types import Turn
 from memory_toolkits.datasets.logs import Log
-from memory_toolkits.report.formatting import printable
 from memory_toolkits.workflows.questions.drafting import Draft, listing
 
 ORIGIN = "model-written"

@@ -3,7 +3,7 @@
 import argparse
 
 from memory_toolkits.cli.options import add_gateway_options, add_layer_options, gateway_settings
-from memory_toolkits.inference_utils.secrets import redact
+from memory_toolkits.cli.printing import say
 
 _FAILED_ITEMS = 3
 
@@ -37,9 +37,9 @@ def run(args: argparse.Namespace) -> int:
             verdict = (
                 f"FAIL  {check.name}: {check.problem}" if check.problem else f"ok    {check.name}"
             )
-            print(redact(verdict), flush=True)
+            say(*verdict.split("\n"))
         calls = sum(usage.calls for usage in gateway.spent.totals())
     outcome = f"fails {failures} of the checks" if failures else "passes"
     made = "" if build.is_remote else f" Chat calls made: {calls}."
-    print(f"{name if '://' in name else build.name} {outcome}.{made}")
+    say(f"{name if '://' in name else build.name} {outcome}.{made}")
     return _FAILED_ITEMS if failures else 0

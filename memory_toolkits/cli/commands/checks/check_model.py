@@ -3,6 +3,7 @@
 import argparse
 
 from memory_toolkits.cli import options
+from memory_toolkits.cli.printing import say
 from memory_toolkits.core.errors import InputError
 
 _MARKS = {True: "ok  ", False: "FAIL", None: "note"}
@@ -29,15 +30,14 @@ def run(args: argparse.Namespace) -> int:
     statuses = []
     for name, embeds in named:
         report = api.check_model(name, experiment_from(args), embeds=embeds)
-        print(report.model)
+        say(report.model)
         for finding in report.findings:
-            detail = "".join(c if c.isprintable() else " " for c in finding.detail)
-            print(f"{_MARKS[finding.ok]}  {finding.name}: {detail}")
+            say(f"{_MARKS[finding.ok]}  {finding.name}: {finding.detail}")
         for title, wanted in (("can run", True), ("cannot run", False)):
             if layers := [layer for layer, can in report.layers.items() if can is wanted]:
-                print(f"Layers that {title} on it: {', '.join(layers)}.")
+                say(f"Layers that {title} on it: {', '.join(layers)}.")
         if report.dollars:
-            print(f"This check cost ${report.dollars:.6f}.")
+            say(f"This check cost ${report.dollars:.6f}.")
         if not report.ok:
             statuses.append(_PARTLY_USABLE if report.findings[0].ok else _UNUSABLE)
     return min(statuses, default=0)

@@ -4,6 +4,7 @@ import argparse
 import shlex
 from pathlib import Path
 
+from memory_toolkits.cli.printing import say
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.datasets.official import OFFICIAL_FILES, OfficialFile
 
@@ -26,11 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     files = list(dict.fromkeys(_official_file(name) for name in args.names or _DEFAULT_NAMES))
     for credit in dict.fromkeys(file.credit for file in files):
-        print(credit)
+        say(*credit.split("\n"))
     for file in files:
         for each in filter(None, (file.needs, file)):
             path = _download(each, args.output_dir.expanduser(), args.base_url)
-        print(f"  Use --dataset-type {file.dataset_type} --dataset-path {shlex.quote(str(path))}")
+        say(f"  Use --dataset-type {file.dataset_type} --dataset-path {shlex.quote(str(path))}")
     return 0
 
 
@@ -51,7 +52,7 @@ def _download(file: OfficialFile, folder: Path, base_url: str | None) -> Path:
     from memory_toolkits.datasets.fetch import fetch
 
     console = Console(stderr=True)
-    print(f"{file.file_name} ({_megabytes(file)})", flush=True)
+    say(f"{file.file_name} ({_megabytes(file)})")
     with bars.Progress(
         bars.BarColumn(),
         bars.DownloadColumn(),
@@ -64,8 +65,8 @@ def _download(file: OfficialFile, folder: Path, base_url: str | None) -> Path:
         task = bar.add_task(file.file_name, total=file.size)
         fetched = fetch(file, folder, base_url, lambda done: bar.update(task, completed=done))
     if fetched.displaced:
-        print(f"  The file that was there is not the official one. It is now {fetched.displaced}.")
-    print(f"  {'Downloaded' if fetched.downloaded else 'Already there'}; SHA-256 verified.")
+        say(f"  The file that was there is not the official one. It is now {fetched.displaced}.")
+    say(f"  {'Downloaded' if fetched.downloaded else 'Already there'}; SHA-256 verified.")
     return fetched.path
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memory_toolkits.cli import options
+from memory_toolkits.cli.printing import say
 
 if TYPE_CHECKING:
     from memory_toolkits.workflows.extractor.quality import Quality
@@ -50,12 +51,12 @@ def _describe(quality: "Quality") -> None:
     def share(part: int, whole: int) -> str:
         return f"{part / whole:.3f} ({part:,} of {whole:,})" if whole else "undefined"
 
-    print(
+    say(
         f"Unsupported facts: {share(quality.unsupported, quality.facts)}. Such a fact has a name "
         "or a number, dates apart, that is neither in its turn nor in the turn before."
     )
     if quality.reference_facts is not None:
-        print(
+        say(
             f"Precision {share(quality.matched, quality.facts)}, recall "
             f"{share(quality.matched, quality.reference_facts)}. A fact matches at most one "
             f"reference fact of its turn, if their word F1 is {LEAST_F1_OF_A_MATCH} or more."

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from memory_toolkits.cli import live_options, options
+from memory_toolkits.cli.printing import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +28,6 @@ def run(args: argparse.Namespace) -> int:
     from memory_toolkits.cli.outcome import (
         FINISHED_WITH_FAILURES,
         dry_run,
-        say,
         say_spending,
         watched,
     )

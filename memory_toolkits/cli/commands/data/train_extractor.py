@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from memory_toolkits.cli import options
+from memory_toolkits.cli.printing import say
 from memory_toolkits.workflows.extractor.recipe import Recipe
 
 
@@ -24,5 +25,5 @@ def run(args: argparse.Namespace) -> int:
         name: value for name, value in vars(args).items() if name in names and value is not None
     }
     folder = api.train_extractor(args.recipe, **given)
-    print(f"Trained. Use it with --set {shlex.quote(f'extractor_model=local:{folder}')}")
+    say(f"Trained. Use it with --set {shlex.quote(f'extractor_model=local:{folder}')}")
     return 0

@@ -4,6 +4,8 @@ import argparse
 from contextlib import suppress
 from pathlib import Path
 
+from memory_toolkits.cli.printing import say
+
 GATE_SHUT = 4
 _MOST_QUESTIONS = 10
 
@@ -27,7 +29,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from memory_toolkits import api
-    from memory_toolkits.report.formatting import printable
 
     found = api.compare(args.base, args.new, max_drop=dict(args.max_drop or ()))
     lines = []
@@ -46,5 +47,5 @@ def run(args: argparse.Namespace) -> int:
     lines += [f"Note: {note}" for note in found.notes]
     lines += [f"FAIL: {failure}" for failure in found.failures]
     lines += ["PASS: every row is within the limits."] if args.max_drop and found.ok else []
-    print("\n".join(map(printable, lines)))
+    say(*lines)
     return 0 if found.ok else GATE_SHUT

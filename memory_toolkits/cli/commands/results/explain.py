@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from memory_toolkits.cli.printing import say
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -14,5 +16,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from memory_toolkits import api
 
-    print(api.explain(args.folder, args.question_id, layers=args.memory_type or ()))
+    say(*api.explain(args.folder, args.question_id, layers=args.memory_type or ()).split("\n"))
     return 0

@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from memory_toolkits.cli.printing import say
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="the --output-dir that holds it")
@@ -13,5 +15,5 @@ def run(args: argparse.Namespace) -> int:
     from memory_toolkits import api
 
     api.remove(args.folder, args.run_id).print(details=False)
-    print("\nRemoved. Its paid work is kept, so its command would bring the row back at no cost.")
+    say("", "Removed. Its paid work is kept, so its command would bring the row back at no cost.")
     return 0

@@ -4,6 +4,7 @@ import argparse
 from importlib.util import find_spec
 from pathlib import Path
 
+from memory_toolkits.cli.printing import say
 from memory_toolkits.core.errors import missing_extra
 
 
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         output_dir, args.folders, errata=args.errata, prices=args.prices, plots=can_plot
     )
     leaderboard.print()
-    print(f"Wrote the leaderboard to {output_dir}; open {output_dir / 'report.html'}.")
+    say(f"Wrote the leaderboard to {output_dir}; open {output_dir / 'report.html'}.")
     if not can_plot:
-        print(f"No SVG or PNG plots: {missing_extra('matplotlib', 'plots')}")
+        say(f"No SVG or PNG plots: {missing_extra('matplotlib', 'plots')}")
     return 3 if any(row.status == "incomplete" for row in leaderboard.rows) else 0

@@ -4,6 +4,7 @@ import argparse
 
 from memory_toolkits.cli import live_options
 from memory_toolkits.cli.options import add_switch
+from memory_toolkits.cli.printing import say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,6 @@ def run(args: argparse.Namespace) -> int:
     from memory_toolkits.cli.outcome import (
         FINISHED_WITH_FAILURES,
         dry_run,
-        say,
         say_spending,
         watched,
     )

@@ -5,6 +5,7 @@ import shlex
 from pathlib import Path
 
 from memory_toolkits.cli import options
+from memory_toolkits.cli.printing import say
 
 _DEMO_OPENING = """Ranking four memory layers on a small model-written sample, with no key.
 The first run downloads two models (1.1 GB)."""
@@ -61,17 +62,17 @@ def run(args: argparse.Namespace) -> int:
         and not (args.dataset_type or args.judge_model or args.retrieval_only)
     )
     if explains:
-        print(_DEMO_OPENING, flush=True)
+        say(*_DEMO_OPENING.splitlines())
     elif experiment.llm_model == SAMPLE_MODEL and not (
         experiment.retrieval_only
         or experiment.no_judge
         or experiment.qa_model
         or experiment.judge_model
     ):
-        print(_SMALL_JUDGE, flush=True)
+        say(_SMALL_JUDGE)
     status = run_and_report(
         lambda progress: api.run(experiment, progress=progress), _DEMO_READING if explains else ""
     )
     if explains:
-        print(_DEMO_NEXT.format(folder=shlex.quote(str(experiment.output_dir))))
+        say(*_DEMO_NEXT.format(folder=shlex.quote(str(experiment.output_dir))).split("\n"))
     return status

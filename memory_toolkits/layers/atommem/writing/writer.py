@@ -93,7 +93,7 @@ class Writer:
             store.put_fact(fact)
         elif rival := verification.find_conflict(new, vector, store.facts, self._asker, config):
             fact = self.corrected(rival, new)
-            store.put_fact(fact, vector)
+            store.put_fact(fact, vector if fact.text == new.text else None)
         else:
             fact = replace(new, id=store.new_id("F"))
             store.put_fact(fact, vector)

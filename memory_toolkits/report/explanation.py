@@ -4,8 +4,9 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 
 from memory_toolkits.core.errors import InputError, did_you_mean
+from memory_toolkits.core.reply_text import printable
 from memory_toolkits.core.results import QuestionResult, RetrievedText, RunResult, TrajectoryResult
-from memory_toolkits.report.formatting import CAUSE_TITLES, fraction, printable
+from memory_toolkits.report.formatting import CAUSE_TITLES, fraction
 from memory_toolkits.report.leaderboard import Leaderboard
 from memory_toolkits.report.pooling import pool_runs
 

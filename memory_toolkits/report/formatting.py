@@ -3,8 +3,6 @@
 import json
 from typing import Any
 
-from memory_toolkits.core.reply_text import printable as printable
-
 MISSING = "-"
 
 CAUSE_TITLES = {

@@ -76,3 +76,14 @@ def test_an_extractor_keeps_its_card_and_knows_its_training_text(stored):
     assert read_card(stored / "extractor").read_facts("A rows; B bakes") == ["A rows", "B bakes"]
     seen = Turn("t", "Ada", "I adopted a greyhound called Biscuit. Biscuit the greyhound sleeps")
     assert count_seen(stored / "extractor", [[seen]]) == 1
+
+
+def test_a_stored_fact_can_be_repeated_and_then_forgotten(memory):
+    before = memory.contents().facts
+    old = next(fact for fact in before if "bicycle" in fact.text)
+    memory.add("My bicycle is painted red.", speaker="Ada", time="2025-02-03")
+    new = next(fact for fact in memory.contents().facts if fact.id == old.id)
+    assert (new.recorded, len(new.source_ids)) == ("2025-02-03", 2)
+    assert old in memory.recall("Which bicycle?", as_of="2024-12-31").facts
+    memory.forget(old.id)
+    assert memory.contents().facts == [fact for fact in before if fact != old]

@@ -52,6 +52,8 @@ def watched() -> Iterator[Progress]:
 
 def say_spending(progress: Progress) -> None:
     say(f"This invocation spent {spending(progress)}.")
+    if standing := progress.ledger and progress.ledger.standing():
+        say(standing)
 
 
 def run_and_report(stage: Callable[[Progress], Result], reading_aid: str = "") -> int:

@@ -125,6 +125,7 @@ class _Loader:
     def run(self, loads: Sequence[_Load], workers: int) -> None:
         progress = self._progress
         progress.prices = self._memories.resources.prices
+        progress.ledger = self._memories.resources.ledger
         progress.expect(_LABEL, "messages", sum(len(load.unfinished) for load in loads))
         longest_first = sorted(loads, key=lambda load: -len(load.unfinished))
         try:

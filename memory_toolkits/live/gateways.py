@@ -12,6 +12,5 @@ _residents = InProcessModels()  # One copy of each for all the memories of this 
 def live_resources(settings: GatewaySettings, data_dir: Path) -> Resources:
     """One user's slow endpoint must not hold up the others, so each has its own limit."""
     resources = Resources(settings, in_process=_residents, limit_each_endpoint=True)
-    if settings.max_cost is not None:
-        resources.keep_ledger(data_dir / "spend", ["live"])
+    resources.keep_ledger(data_dir / "spend", ["live"])
     return resources

@@ -11,7 +11,9 @@ from memory_toolkits.core.results import Terms
 from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.core.types import Question, Trajectory
 from memory_toolkits.datasets import Dataset
+from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.inference_utils.model_spec import ModelSpec, id_of
+from memory_toolkits.inference_utils.providers.presets import needs_responses
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import Affects, LayerConfig
 from memory_toolkits.layers.remote import Remote
@@ -52,7 +54,22 @@ class Build:
             self.config.settings_for(Affects.CONSTRUCTION),
             self.preprocessing,
         )
+        if self._reasons_with_tools():  # Earlier releases built these with reasoning switched off.
+            first = digest(first, "default effort")
         return first if self.repeat == 1 else digest(first, self.repeat)
+
+    @property
+    def account(self) -> str:
+        return account_of(self.name, self.id)
+
+    def _reasons_with_tools(self) -> bool:
+        config = self.config
+        names = [config.llm_model, *config.other_chat_models()] if config.uses_tools() else []
+        return any(
+            needs_responses(model.name, model.provider) == "tools"
+            and "reasoning_effort" not in model.parameters
+            for model in map(config.chat_spec, filter(None, names))
+        )
 
     @property
     def answers_itself(self) -> bool:

@@ -30,7 +30,7 @@ def run_on_cluster(
         settings=settings,
         directory=os.getcwd(),
         workspace=runtime.workspace.root,
-        accounts=list(dict.fromkeys(job.build.id for job in jobs)),
+        accounts=list(dict.fromkeys(job.build.account for job in jobs)),
         environment={k: v for k, v in os.environ.items() if k.startswith("OPENAI_")},
     )
     with _connected(distributed, str(settings.scheduler)) as client:

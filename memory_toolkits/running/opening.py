@@ -11,14 +11,16 @@ from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workspace.documents import Workspace
 from memory_toolkits.workspace.model_owners import owning, require_distinct
+from memory_toolkits.workspace.upgrade import nameless_accounts
 
 
 def make_runtime(
     settings: RunSettings, gateway: Gateway, accounts: Sequence[str], progress: Progress
 ) -> Runtime:
     workspace = Workspace(settings.output_dir)
-    gateway.resources.keep_ledger(workspace.spend, accounts)
-    if ledger := gateway.resources.ledger:
+    ledger = progress.ledger = gateway.resources.keep_ledger(workspace.spend, accounts)
+    if settings.gateway.max_cost is not None:
+        ledger.cover(nameless_accounts(workspace, ledger.names))
         ledger.check()
     return Runtime(workspace, gateway, progress, settings.in_flight)
 

@@ -24,6 +24,7 @@ from memory_toolkits.layers.remote.client import first_problem
 from memory_toolkits.planning.plan import Build, Search
 from memory_toolkits.server.guard import Access, Guard
 from memory_toolkits.server.layer_namespace import Namespace, NotReady
+from memory_toolkits.workspace.upgrade import build_accounts
 
 _REQUESTS = (protocol.Add, protocol.Wait, protocol.Search, protocol.Answer, protocol.Delete)
 _REQUEST_THREADS = 512  # Waits must not hold up other requests.
@@ -39,7 +40,8 @@ class ServedLayer:
         self._namespaces: dict[str, Namespace] = {}
         self._recent: OrderedDict[Namespace, None] = OrderedDict()  # Those that may be loaded.
         self._lock = threading.Lock()
-        resources.keep_ledger(folder / "spend", [build.id])
+        ledger = resources.keep_ledger(folder / "spend", [build.account])
+        ledger.cover(build_accounts(folder / "spend"))  # Nothing here says whose those were.
 
     def handle(self, request: protocol.Request) -> protocol.Reply:
         reply: protocol.Reply = getattr(self._namespace(request), request.route)(request)

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 
+from memory_toolkits.inference_utils.accounting.ledger import Ledger
 from memory_toolkits.inference_utils.accounting.prices import PriceTable
 from memory_toolkits.inference_utils.accounting.usage import Tally
 
@@ -13,6 +14,7 @@ class Progress:
     def __init__(self) -> None:
         self.spent = Tally()  # By this invocation.
         self.prices = PriceTable()
+        self.ledger: Ledger | None = None  # With what earlier invocations spent.
         self.has_services = False  # Whose own spending is not in `spent`.
         self._totals: dict[str, Counter[str]] = {}
         self._done: Counter[tuple[str, str]] = Counter()

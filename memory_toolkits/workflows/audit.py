@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.storage import digest, write_atomically
+from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.plan import Evaluation
 from memory_toolkits.planning.planner import plan_selection
@@ -113,7 +114,8 @@ def run_audit(plan: AuditPlan, experiment: Experiment, progress: Progress) -> Ju
     models = [model for evaluation in plan.judges.values() for model in evaluation.models()]
     for judge in plan.judges:
         progress.expect(judge, "judge", len(answers))
-    account = digest("audit", plan.settings["dataset_digest"], list(plan.judges))
+    work = digest("audit", plan.settings["dataset_digest"], list(plan.judges))
+    account = account_of("audit-judge", work)
     reports = {}
     with open_runtime(experiment.run_settings(), models, [account], progress) as runtime:
         judged = on_workers(

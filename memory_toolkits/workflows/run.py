@@ -48,7 +48,7 @@ def run_stages(experiment: Experiment, progress: Progress) -> Outcome:
     selection = plans[0].selection
     positions = {selection.dataset.outlines[index].id: index for index in selection.indices}
     models = [model for plan in plans for model in plan.models()]
-    accounts = list(dict.fromkeys(build.id for plan in plans for build, _ in plan.builds))
+    accounts = list(dict.fromkeys(build.account for plan in plans for build, _ in plan.builds))
     with open_runtime(settings, models, accounts, progress) as runtime:
         for row in rows.values():
             announce_run(runtime.workspace, row, positions, runtime.gateway.prices.overrides)

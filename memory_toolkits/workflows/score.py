@@ -8,6 +8,7 @@ from pathlib import Path
 from memory_toolkits.core.reply_text import without_reasoning
 from memory_toolkits.core.results import RunResult, TrajectoryResult
 from memory_toolkits.core.storage import digest
+from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.planning.catalog import new_invocation
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.plan import Evaluation
@@ -92,7 +93,8 @@ def score_predictions(plan: ScoringPlan, experiment: Experiment, progress: Progr
     row, models = plan.row, plan.evaluation.models()
     if models:
         progress.expect(row.label, "judge", sum(map(len, plan.cases.values())))
-    with open_runtime(experiment.run_settings(), models, [row.run_id], progress) as runtime:
+    account = account_of(row.layer, row.run_id)
+    with open_runtime(experiment.run_settings(), models, [account], progress) as runtime:
         prices = runtime.gateway.prices.overrides
         announce_run(runtime.workspace, row, prices=prices)
         results = on_workers(

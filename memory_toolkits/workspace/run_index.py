@@ -17,10 +17,12 @@ from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.core.version import own_version
 from memory_toolkits.inference_utils.accounting.prices import Price, PriceTable, read_prices
 from memory_toolkits.inference_utils.accounting.usage import merge_parameters
-from memory_toolkits.inference_utils.model_spec import with_safe_ids
+from memory_toolkits.inference_utils.model_spec import name_in, with_safe_ids
+from memory_toolkits.inference_utils.providers.presets import OPENAI_REASONING
 from memory_toolkits.inference_utils.secrets import without_secrets
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 from memory_toolkits.workspace.outputs import EvaluationOutput
+from memory_toolkits.workspace.upgrade import mark_switched_off_effort
 
 
 class _RunFile(Document):
@@ -105,7 +107,7 @@ def _corrects(workspace: Workspace, later: _RunFile, empty: _RunFile) -> bool:
     """A run without results, say for a misspelt model, gives way unless it has paid work."""
     new, old = later.run, empty.run
     build = old.provenance.get("build_id")
-    paid_for = build and (workspace.spend / safe_name(str(build))).is_dir()
+    paid_for = build and any(workspace.spend.glob(f"*{safe_name(str(build))}"))
     return (
         (later.resumed or later.started) > (empty.resumed or empty.started)
         and (new.layer, new.dataset) == (old.layer, old.dataset)
@@ -120,6 +122,20 @@ def _with_safe_ids(value: Any) -> Any:
     if isinstance(value, list):
         return [_with_safe_ids(each) for each in value]
     return with_safe_ids(value) if isinstance(value, str) else value
+
+
+def _show_efforts(run: RunResult) -> None:
+    """A model's reasoning effort moves its scores and its cost, also where nobody has set one."""
+    efforts: dict[str, set[str]] = {}
+    costs = (cost for each in run.trajectories for cost in each.stages.values())
+    for usage in (usage for cost in costs for usage in cost.usage if usage.parameters):
+        unset = ["default"] if OPENAI_REASONING.search(name_in(usage.model)) else []
+        if values := usage.parameters.get("reasoning_effort", unset):
+            efforts.setdefault(usage.model, set()).update(map(str, values))
+    for model, used in sorted(efforts.items()):
+        run.provenance.setdefault("reasoning_effort", {})[model] = sorted(used)
+        shown = " and ".join(sorted(used)).replace("default", "the provider's default")
+        run.notes.append(f"Reasoning effort of {name_in(model)}: {shown}.")
 
 
 def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunResult:
@@ -160,6 +176,8 @@ def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunRe
     for model, parameters in sent.items():
         if left_out := [name for name, values in parameters.items() if None in values]:
             run.notes.append(f"{model} was called without {', '.join(left_out)}, which it refuses.")
+    _show_efforts(run)
+    mark_switched_off_effort(run, sent)
     if any(name.startswith("rough") for name in counters):
         run.notes.append("Context tokens are a rough count: no vocabulary could be loaded.")
     return run

@@ -11,6 +11,7 @@ from tests.support.harness import (
     layer_flags,
     leaderboard_rows,
     outcome,
+    run_memtk,
     scripted_replies,
     start_memtk,
 )
@@ -85,3 +86,37 @@ def test_the_cap_holds_across_processes(server, tmp_path):
         process.communicate()
     assert 1 in [process.returncode for process in processes]
     assert 0 < billed(server) <= 0.004
+
+
+PLUG_IN = """
+from memory_toolkits.layers.baselines.full_context import FullContext
+
+class Edited(FullContext):
+    def add_message(self, turn):
+        self.services.llm.ask("Edit {edit}: " + turn.text * 20, operation="note", max_tokens=20)
+        super().add_message(turn)
+"""
+
+
+@pytest.mark.parametrize("command", ["run", "construct"])
+@pytest.mark.parametrize("stored_without_names", [False, True])
+def test_an_edit_starts_no_new_cap(server, tmp_path, command, stored_without_names):
+    flags = [command, "--memory-type", "edited:Edited", *MODELS, "--max-cost", 0.002]
+    flags += ["--dataset-type", "LoCoMo", "--dataset-path", "sample", "--output-dir", "runs"]
+    for edit in range(3):
+        (tmp_path / "edited.py").write_text(PLUG_IN.format(edit="again " * edit))
+        status, output = run_memtk(*flags, cwd=tmp_path)
+        assert f"${billed(server):.4f} is spent" in output, output
+        for account in tmp_path.glob("runs/.memtk/spend/*@*") if stored_without_names else ():
+            account.rename(account.with_name(account.name.partition("@")[2]))
+    assert status == 1 and 0.001 < billed(server) <= 0.002
+
+
+def test_a_run_says_how_much_of_its_cap_is_spent_and_other_layers_do_not_count(memtk, server):
+    memtk("run", *layer_flags("FullContext"), *MODELS)
+    server.requests.clear()
+    for top_k in (3, 5):
+        status, output = memtk(
+            "run", *layer_flags("NaiveRAG"), *MODELS, "--top-k", top_k, "--max-cost", 1
+        )
+        assert status == 0 and f"Of the cap of $1, ${billed(server):.4f} is spent" in output

@@ -47,8 +47,8 @@ class Ledger:
     ) -> None:
         self._folder = folder
         self._writers = {each.rpartition("@")[2]: JournalWriter(folder / each) for each in accounts}
-        names = {each.partition("@")[0] for each in accounts if "@" in each}
-        self._covered = {*self._writers, *(f"{name}@*" for name in names)}
+        self.names = {each.partition("@")[0] for each in accounts if "@" in each}
+        self._covered = {*self._writers, *(f"{name}@*" for name in self.names)}
         self._prices = prices
         self._cap = cap
         self._read_up_to: dict[Path, int] = {}

@@ -100,7 +100,7 @@ def extract(
     ]
     survey(plan, progress)
     models = [config.chat_spec(name) for name in config.other_chat_models()]
-    with open_runtime(settings, models, [build.id], progress) as runtime:
+    with open_runtime(settings, models, [build.account], progress) as runtime:
         outcome, ended = execute([plan], settings, runtime)
     if trained := config.trained_folder():  # So that a run on these facts can be doubted too.
         record_seen(folder, (), inherited=trained)

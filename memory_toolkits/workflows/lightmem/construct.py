@@ -44,7 +44,9 @@ def construct(experiment: Experiment, progress: Progress) -> Outcome:
     token_file = Path(experiment.output_dir or ".") / f"{name}.json"
     read_token_cost(token_file)
     survey(work, progress)
-    with open_runtime(experiment.run_settings(), work.models(), [build.id], progress) as runtime:
+    with open_runtime(
+        experiment.run_settings(), work.models(), [build.account], progress
+    ) as runtime:
         workspace = runtime.workspace
         outcome, ended = execute([work], experiment.run_settings(), runtime)
         built = {e.trajectory_id: workspace.resolve(e.generation) for e in ended if e.generation}

@@ -9,6 +9,7 @@ from memory_toolkits.core.results import QuestionResult, RunResult
 from memory_toolkits.core.storage import digest
 from memory_toolkits.core.user_files import iter_records
 from memory_toolkits.datasets import find_dataset
+from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning.catalog import describe_row, new_invocation
@@ -64,7 +65,8 @@ def evaluate(path: Path, experiment: Experiment, progress: Progress) -> Outcome:
     for stage in plan.evaluation.stage_models:
         progress.expect(plan.search.layer, stage, sum(map(len, expected.values())))
     account = str(plan.search.provenance.get("build_id", plan.search.run_id))
-    with open_runtime(settings, plan.evaluation.models(), [account], progress) as runtime:
+    accounts = [account_of(plan.search.layer, account)]
+    with open_runtime(settings, plan.evaluation.models(), accounts, progress) as runtime:
         workspace = runtime.workspace
         with locked(workspace.searches):
             search = claim_row(workspace, plan.search, plan.searches)

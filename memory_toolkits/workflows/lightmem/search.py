@@ -42,7 +42,9 @@ def search(experiment: Experiment, progress: Progress) -> Outcome:
         _require_memories(Workspace(experiment.output_dir or ".", create=False), plan, selection)
     survey(work, progress)
     run = describe_search(plan, selection)
-    with open_runtime(experiment.run_settings(), work.models(), [build.id], progress) as runtime:
+    with open_runtime(
+        experiment.run_settings(), work.models(), [build.account], progress
+    ) as runtime:
         record_search(runtime.workspace, run)
         outcome, ended = execute([work], experiment.run_settings(), runtime)
         path = Path(experiment.output_dir or ".") / _file_name(

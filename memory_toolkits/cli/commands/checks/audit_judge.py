@@ -24,22 +24,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from memory_toolkits.cli.display import live_display, spending
     from memory_toolkits.cli.experiment import experiment_from
-    from memory_toolkits.cli.outcome import FINISHED_WITH_FAILURES, dry_run
-    from memory_toolkits.stages.progress import Progress
+    from memory_toolkits.cli.outcome import FINISHED_WITH_FAILURES, dry_run, say_spending, watched
     from memory_toolkits.workflows.audit import AUDIT_FILE, plan_audit, run_audit
     from memory_toolkits.workflows.judging import forecast_judging
 
-    experiment, progress = experiment_from(args), Progress()
+    experiment = experiment_from(args)
     plan = plan_audit(experiment, args.probes, args.second_judge, args.labels)
     if args.dry_run:
         judges = plan.judges.items()
         return dry_run(experiment, lambda gateway: forecast_judging(gateway, judges, plan.cases))
-    with live_display(progress):
+    with watched() as progress:
         audit = run_audit(plan, experiment, progress)
     _print(audit)
-    print(f"This invocation spent {spending(progress)}.")
+    say_spending(progress)
     print(f"Wrote {Path(experiment.output_dir or '.') / AUDIT_FILE}.")
     return FINISHED_WITH_FAILURES if audit.errors else 0
 

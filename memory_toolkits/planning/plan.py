@@ -22,7 +22,7 @@ from memory_toolkits.scoring.prompts import Prompts
 from memory_toolkits.scoring.rules import Rules
 
 # Raise it when a change to context assembly or scoring moves a figure. Replies are replayed.
-SCORING_VERSION = 2
+SCORING_VERSION = 3
 
 
 @dataclass(frozen=True)

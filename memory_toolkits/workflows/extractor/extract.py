@@ -34,6 +34,7 @@ class FactList(MemoryLayer[_Config]):
     """A layer that only lists each turn's facts, in the format of a `facts_dir`."""
 
     config_class = _Config
+    version = "2"
 
     def __init__(self, config: _Config, services: Services) -> None:
         super().__init__(config, services)

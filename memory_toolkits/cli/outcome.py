@@ -14,9 +14,10 @@ from rich.text import Text
 
 from memory_toolkits.api import Result
 from memory_toolkits.cli.display import live_display, spending
+from memory_toolkits.cli.printing import say
 from memory_toolkits.core.errors import MemtkError
+from memory_toolkits.core.reply_text import printable
 from memory_toolkits.inference_utils.calls.gateway import Gateway
-from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.stages.progress import Progress
@@ -33,10 +34,6 @@ _NO_FORECAST = (
 )
 
 
-def say(text: str) -> None:
-    print("".join(c if c.isprintable() else " " for c in redact(text)))
-
-
 @contextmanager
 def watched() -> Iterator[Progress]:
     """Work under the live display. If it is stopped, the user still learns what it spent."""
@@ -46,7 +43,7 @@ def watched() -> Iterator[Progress]:
             yield progress
     except (MemtkError, KeyboardInterrupt):
         if progress.spent.totals():
-            print(f"This invocation spent {spending(progress)}.", file=sys.stderr)
+            say(f"This invocation spent {spending(progress)}.", file=sys.stderr)
         raise
 
 
@@ -61,7 +58,7 @@ def run_and_report(stage: Callable[[Progress], Result], reading_aid: str = "") -
         result = stage(progress)
     if result.leaderboard:
         result.leaderboard.print(details=False)
-        print(f"{reading_aid}\n" if reading_aid else "")
+        say(*reading_aid.splitlines(), "")
     say_spending(progress)
     _name_files(result.files)
     _explain_failures(result)
@@ -112,20 +109,19 @@ def dry_run(
     for heading in ("Calls", "Input", "Output", "Embedded", "Dollars"):
         table.add_column(heading, justify="right", no_wrap=True)
     for each in estimates:
-        table.add_row(Text(each.label), each.stage, *_figures([each]))
+        table.add_row(Text(printable(each.label)), each.stage, *_figures([each]))
     table.add_section()
     table.add_row("Total", "", *_figures(estimates))
     Console().print(table)
     if any(each.usage is None for each in estimates):
-        print(_NO_FORECAST)
+        say(_NO_FORECAST)
     if disk_bytes := sum(each.disk_bytes for each in every):
-        print(f"The output folder will need roughly {decimal(disk_bytes)} of disk.")
-    print(
+        say(f"The output folder will need roughly {decimal(disk_bytes)} of disk.")
+    say(
         basis,
         f"Prices are from {gateway.prices.as_of}; --prices adds others."
         + (" Token counts are rough: no vocabulary could be loaded." if rough else ""),
         "No request was sent.",
-        sep="\n",
     )
     return 0
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memory_toolkits.cli.answer_options import add_shared_options
+from memory_toolkits.cli.printing import say
 from memory_toolkits.scoring.agreement import Agreement, ErrorRate
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         audit = run_audit(plan, experiment, progress)
     _print(audit)
     say_spending(progress)
-    print(f"Wrote {Path(experiment.output_dir or '.') / AUDIT_FILE}.")
+    say(f"Wrote {Path(experiment.output_dir or '.') / AUDIT_FILE}.")
     return FINISHED_WITH_FAILURES if audit.errors else 0
 
 
@@ -57,18 +58,18 @@ def _print(audit: "JudgeAudit") -> None:
         table.add_section()
         table.add_row("all wrong", "false accept", *_cells(report.false_accept))
         table.add_row("all right", "false reject", *_cells(report.false_reject))
-        console.print(f"Judge {name} on {audit.settings['dataset']}", style="bold")
+        say(f"Judge {name} on {audit.settings['dataset']}")
         if report.by_kind:
             console.print(table)
         if report.agreement_with_labels:
-            print(f"Agreement with the labels: {_describe(report.agreement_with_labels)}.")
+            say(f"Agreement with the labels: {_describe(report.agreement_with_labels)}.")
     if audit.agreement_between_judges:
-        print(f"Agreement between the judges: {_describe(audit.agreement_between_judges)}.")
+        say(f"Agreement between the judges: {_describe(audit.agreement_between_judges)}.")
     if audit.errors:
-        print(f"Failed verdicts, which count in no figure: {len(audit.errors):,}.")
+        say(f"Failed verdicts, which count in no figure: {len(audit.errors):,}.")
         for error, count in Counter(audit.errors).most_common(_MOST_ERRORS_SHOWN):
-            print(f"  {count:,} x {error!r}")
-        print("The same command retries these and nothing else.")
+            say(f"  {count:,} x {error}")
+        say("The same command retries these and nothing else.")
 
 
 def _cells(rate: ErrorRate) -> list[str]:

@@ -16,8 +16,8 @@ from memory_toolkits.core.errors import InputError, did_you_mean
 HEAD_BYTES = 1024
 
 _MARK = re.compile(rb"\xef\xbb\xbf|\xff\xfe(\0\0)?|(\0\0)?\xfe\xff|")
-_NARROW = ["utf_8", "cp1252"]
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
+_ENCODINGS = ["utf_8", "cp1252", *(f"utf_{n}{end}" for n in (16, 32) for end in ("", "_le", "_be"))]
+_MOST_CHAOS = 0.3  # Nearly any bytes decode as Windows-1252, but other alphabets then look chaotic.
 _IMPOSTORS = (
     (
         rb"version https://git-lfs",
@@ -80,22 +80,20 @@ def refuse_impostors(head: bytes, path: Path) -> None:
 def decode(data: bytes, path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    allowed = _WIDE if b"\0" in data[:4] or data[:2] in (codecs.BOM_LE, codecs.BOM_BE) else _NARROW
-    # Odd text is still text, and valid UTF-8 is UTF-8 however odd it looks.
-    readings = from_bytes(data, cp_isolation=allowed, threshold=100, preemptive_behaviour=False)
-    best = min(readings, key=lambda reading: reading.encoding != "utf_8", default=None)
-    if best is None or "\0" in str(best) or (best.encoding == "cp1252" and _is_garbled(data)):
+    # No threshold, since valid UTF-8 is UTF-8 however odd it looks.
+    found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
+    texts = (reading for reading in found if "\0" not in str(reading))
+    best = min(
+        texts, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=None
+    )
+    is_guess = not (best and (best.bom or "utf_8" in best.could_be_from_charset))
+    if best is None or (is_guess and best.chaos > _MOST_CHAOS):
         raise InputError(f"{path} is damaged, or not text in a known encoding: save it as UTF-8.")
-    if best.encoding == "cp1252":
-        _warn_of_code_page(path)
+    if is_guess:
+        _warn_of_guess(path, "Windows-1252" if best.encoding == "cp1252" else best.encoding)
     return str(best)
 
 
-def _is_garbled(data: bytes) -> bool:
-    """Damaged UTF-8 and other alphabets pass for Windows-1252, as nearly any bytes do."""
-    return not data.decode(errors="ignore").isascii() or bool(re.search(rb"[\xa1-\xff]{4}", data))
-
-
 @functools.cache
-def _warn_of_code_page(path: Path) -> None:
-    logging.getLogger(__name__).warning("%s is not UTF-8; it was read as Windows-1252.", path)
+def _warn_of_guess(path: Path, encoding: str) -> None:
+    logging.getLogger(__name__).warning("%s is not UTF-8; it was read as %s.", path, encoding)

@@ -1,7 +1,12 @@
+from pathlib import Path
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.user_files import read_json, read_text, read_toml
+from memory_toolkits.core.user_files.encoding import decode
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"])
@@ -42,3 +47,31 @@ def test_a_folder_and_a_misspelt_name(tmp_path):
         read_json(tmp_path)
     with pytest.raises(InputError, match=r"Did you mean 'config\.json'"):
         read_json(tmp_path / "confg.json")
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+def test_any_utf_8_is_read_as_it_is(text):
+    assert decode(f"text\n{text}".encode(), Path("log.csv")) == f"text\n{text}"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le", "utf-32-be"])
+@pytest.mark.parametrize("text", ["naïve", "£40 for the pâté", "It’s “fine” – really…", "20 °C"])
+@pytest.mark.parametrize("rows", [1, 30])
+def test_short_western_files(text, encoding, rows):
+    table = "time,role,content\n" + f"2024-05-01 10:00,user,{text}\n" * rows
+    assert decode(table.encode(encoding), Path("log.csv")) == table
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Здравствуйте! Где мой заказ?", "cp1251"),
+        ("Я переехала в Казань в мае.", "koi8-r"),
+        ("请问我的订单什么时候发货？", "gbk"),
+        ("我對花生過敏，請記住。", "big5"),
+    ],
+)
+def test_exports_in_other_code_pages_are_refused(text, encoding):
+    table = "time,role,content\n" + f"2024-05-01 10:00,user,{text}\n" * 5
+    with pytest.raises(InputError, match="save it as UTF-8"):
+        decode(table.encode(encoding), Path("log.csv"))

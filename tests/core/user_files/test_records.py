@@ -58,7 +58,7 @@ def test_a_list_cut_anywhere_is_called_cut_short(path, rows, data):
         (b'{"a": 1}\n{"a": sk-secret}\n', "line 2, column 7"),
         (b'[{"a": 1}\n{"a": 2}]', "one comma each"),
         (b'{"a":' + b"[" * 100_000, "deeper than the limit of 100"),
-        ('{"a": "\u043f\u0440\u0438\u0432\u0435\u0442"}'.encode("cp1251"), "save it as UTF-8"),
+        ('{"a": "Я переехала в Казань"}'.encode("cp1251"), "save it as UTF-8"),
         ('{"a": "Zoë and caf'.encode() + b'\xc3"}', "is damaged"),
         ('{"a": "x'.encode("utf-16") + b'\0\xd8\0\xd8"\0', "cut short"),
     ],

@@ -57,6 +57,8 @@ def test_a_long_turn_is_read_in_passages_and_a_failed_one_is_counted(make_layer,
         ("What Ada rereads is Do Androids Dream of Electric Sheep?", True),
         ("Ada's motto is: why not?", True),
         ("Have you read it, Ben?", False),
+        ("Has Ben read the book?", False),
+        ("Which book did Ben read?", False),
     ],
 )
 def test_only_an_echoed_question_is_dropped(make_layer, script, fact, is_kept):

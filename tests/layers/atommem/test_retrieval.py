@@ -164,6 +164,12 @@ def pets(make_layer, script):
         ("seit 2020", ["2020"], "since", "F3 F4"),
         ("in 2018 and 2020", ["2018", "2020"], "none", "F1 F3"),
         ("after the flood in 2019", ["2019"], "none", "F2"),
+        ("in 2019 after 3 tries", ["2019"], "none", "F2"),
+        ("in 2020 before summer", ["2020"], "none", "F3"),
+        ("after 5 pm on 9 June 2019", ["2019-06-09"], "none", "F2"),
+        ("two years after 2018", ["2020"], "none", "F3"),
+        ("since June 9th, 2020", ["2020-06-09"], "none", "F3 F4"),
+        ("between May and July 2019", ["2019-05", "2019-07"], "none", "F2"),
         ("the week before 9 June 2020", ["2020-06-09"], "none", "F3"),
     ],
 )

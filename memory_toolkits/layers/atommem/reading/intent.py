@@ -28,18 +28,23 @@ from memory_toolkits.layers.atommem.words import (
 )
 
 _MOST_DATES = 7  # A week, day by day.
-_DATE_AHEAD = r"(?= (?:the |early |late |mid.|(?:start|end) of )*(?:\d|(?:{})\b))".format(
-    "|".join([*MONTHS, *(name[:3] for name in MONTHS), r"\w+day|last|spring|summer|autumn|winter"])
+_DATE_WORD = "|".join([*MONTHS, *(name[:3] for name in MONTHS)]) + (
+    r"|[a-z]{3,6}day|spring|summer|autumn|winter|\d\d?|st|nd|rd|th"
+    "|the|early|late|mid|start|end|of|and|to"
 )
+# The word must lead to the year: "in 2021, after 3 tries" is no range, and "by May" may be a name.
+_DATE_AHEAD = rf"(?= (?:(?:{_DATE_WORD})[ ,./-]*){{0,12}}\d{{4}})"
 _RANGE_WORDING = {
-    "since": rf"since{_DATE_AHEAD}|from{_DATE_AHEAD}.* onwards?\b",
+    "since": rf"since(?:{_DATE_AHEAD}| last\b)|from{_DATE_AHEAD}.* onwards?\b",
     "after": rf"(?:after|later than){_DATE_AHEAD}",
     "until": rf"(?:until|till|up to|by){_DATE_AHEAD}",
     "before": rf"(?:before|prior to|earlier than){_DATE_AHEAD}",
     "between": rf"between{_DATE_AHEAD}|from{_DATE_AHEAD}.* (?:to|through|until|till){_DATE_AHEAD}",
 }
 # "The week before 9 June" is one time, which is told on the day that the question names.
-_OFFSET = re.compile(r"(?:day|night|week|weekend|month)s? (?:before|after|prior to)", re.IGNORECASE)
+_OFFSET = re.compile(
+    r"(?:day|night|week|weekend|month|year)s? (?:before|after|prior to)", re.IGNORECASE
+)
 
 
 class QueryIntent(BaseModel):

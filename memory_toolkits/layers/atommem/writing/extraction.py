@@ -36,6 +36,11 @@ _QUESTION = re.compile(
     r"(who|what|when|where|why|how|which|do|does|did|is|are|have|has|can|could|would)\b.*\?",
     re.IGNORECASE,
 )
+# No statement starts so, whereas "What Ada reads is" and "Can likes" do.
+_INVERTED = re.compile(
+    r"(Wh[a-z]+|How)( [a-z]+){0,2} (do|does|did|is|are|was|were|has|have|will|would) "
+    r"|(Does|Did|Is|Are|Has|Could|Would) "
+)
 
 
 class ExtractionConfig(PromptedConfig):
@@ -186,8 +191,9 @@ class FactExtractor:
 
 
 def _is_question(fact: str, message: str) -> bool:
-    """Small models echo questions. A fact may end in one, as a title does, but names someone."""
-    return bool(_QUESTION.fullmatch(fact)) and (fact in message or fact[1:].islower())
+    """Small models echo questions. A fact may end in one, as a title does."""
+    is_echo = fact in message or fact[1:].islower() or _INVERTED.match(fact)
+    return bool(is_echo and _QUESTION.fullmatch(fact))
 
 
 def prompt_fields(

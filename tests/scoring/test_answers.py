@@ -180,6 +180,10 @@ def test_another_number_is_another_word(protocol, prediction, answer):
         ("«Heron»…", "Heron"),
         ("Heron—her boat", "Heron, her boat"),
         ("B\u201152", "B52"),
+        ("3 May 2021 - 9 May 2021", "3 May 2021, 9 May 2021"),
+        ("2020—3 years ago", "2020, 3 years ago"),
+        ("2019 - 2021", "2019-2021"),
+        ("2019\u201321 season", "2019-21 season"),
         *((f"Jean{dash}Luc", "Jean-Luc") for dash in "\u2010\u2011\u2012\u2013\u2014\u2212"),
     ],
 )
@@ -198,6 +202,10 @@ def test_a_text_matches_itself_and_any_other_is_scored(text, other):
 @pytest.mark.parametrize("quoted", ["“Grey Heron”", "\u2018Grey Heron\u2019", '"Grey Heron"'])
 def test_quotation_marks_move_no_metric(quoted):
     assert set(answer_metrics("generic", Gold("Grey Heron", "other"), quoted).values()) == {1}
+
+
+def test_a_power_is_no_further_digit():
+    assert answer_metrics("generic", Gold("10²", "other"), "102")["f1"] == 0
 
 
 def test_locomo_keeps_its_official_reading_of_punctuation():

@@ -10,9 +10,11 @@ _TYPED = str.maketrans(
     | dict.fromkeys("\u00ad\u200b\u2060\ufeff", "")  # Invisible.
 )
 _QUOTE = re.compile(r"""["]|(?<!\w)'|'(?!\w)""")
-_FRACTION_SIGN = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞])")
+_SMALL_DIGITS = re.compile(r"(?<=\d)(?=[¼-¾⅐-⅞⁰¹²³⁴-⁹])")  # 10² is not 102.
 _DASH = "[\u2013-\u2015]"
 _DASH_IN_NUMBER = re.compile(rf"(?<=\d)(?: ?{_DASH} ?| - )(?=[$€£]?\d)|(?<!\w)\u2013(?=[$€£]?\d)")
+# As in "3 May 2021 - 9 May 2021", which is no range from 2021 to 9.
+_BREAK_AFTER_YEAR = re.compile(rf"(?<=\b\d{{4}})(?: - | {_DASH} |\u2014)(?=\d\d?(?!\d))")
 _DASH_AFTER_WORD = re.compile(rf"(?<!\w)(\w+){_DASH}(?=(\w+))")
 # A hyphen after a word, as in "B-52", is no sign.
 _NUMBER = re.compile(
@@ -30,8 +32,8 @@ def comparable(prediction: str, answer: str) -> tuple[str, str]:
 
 
 def _as_typed(text: str) -> str:
-    text = unicodedata.normalize("NFKC", _FRACTION_SIGN.sub(" ", text).translate(_TYPED))
-    return _DASH_IN_NUMBER.sub("-", text.replace("\u2044", "/"))
+    text = unicodedata.normalize("NFKC", _SMALL_DIGITS.sub(" ", text).translate(_TYPED))
+    return _DASH_IN_NUMBER.sub("-", _BREAK_AFTER_YEAR.sub(" ", text.replace("\u2044", "/")))
 
 
 def _plain(text: str, other: str) -> str:

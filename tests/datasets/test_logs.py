@@ -185,6 +185,12 @@ def test_people_without_an_id_are_not_one_customer(read):
     }  # fmt: skip
 
 
+@pytest.mark.parametrize("blank", ["-", "\u2014", "?", "-1", "\\N", "#N/A", "(not set)", "<null>"])
+def test_a_placeholder_for_an_id_joins_nobody(read, blank):
+    rows = ("ana,x,user,a", f"{blank},y,user,b", f"{blank},z,user,c")
+    assert sorted(texts(read(table(BY_USER, *rows))).values()) == ["a", "b", "c"]
+
+
 AUTHORS = [("1", "Ana", "a"), ("2", "Bo", "b"), ("1", "Ana", "c")]
 
 

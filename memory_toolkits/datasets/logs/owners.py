@@ -13,6 +13,7 @@ from memory_toolkits.datasets.logs.rows import Message
 
 # Many people share each of these in place of an id.
 _NOBODY = {"", "anonymous", "anon", "guest", "unknown", "null", "none", "nan", "n/a", "undefined"}
+_NOBODY |= {"-1", "\\n", "not set"}  # MySQL writes \N for no value.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ def _chat(message: Message, column: str | None, is_chosen: bool) -> str:
 
 def _person(message: Message, column: str) -> str:
     value = message.ids.get(column, "")
-    return "" if value.casefold() in _NOBODY else value
+    return "" if value.casefold().strip("()<>[]#?").rstrip("-\u2013\u2014") in _NOBODY else value
 
 
 def _grouped(pairs: Iterable[tuple[str, str]]) -> dict[str, list[str]]:

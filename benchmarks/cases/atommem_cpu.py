@@ -12,13 +12,16 @@ from benchmarks.replies import Json, reply_to
 from memory_toolkits.core.types import Query, Trajectory, Turn
 from memory_toolkits.datasets import open_dataset
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.endpoints import Endpoint
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.layers.atommem import AtomMem
 from memory_toolkits.layers.atommem.config import AtomMemConfig
 from memory_toolkits.layers.interface.services import Services
+from memory_toolkits.layers.interface.settings import make_config
 
 _TURNS_A_STEP, _QUERIES = 32, 150
-_NO_ENDPOINT = {"OPENAI_BASE_URL": "http://127.0.0.1:9/v1", "OPENAI_API_KEY": "sk-benchmark"}
+_NO_ENDPOINT = Models(default=Endpoint("http://127.0.0.1:9/v1"))
 
 
 @dataclass
@@ -61,8 +64,10 @@ def atommem_cpu(bench: Bench) -> list[Row]:
     dataset = open_dataset("LoCoMo", bench.locomo())
     trajectories = [dataset.load(index) for index in range(len(dataset))]
     turns, rows = _one_history(trajectories), []
-    config = AtomMemConfig.model_validate({"llm_model": CHAT_MODEL, "embedder": EMBEDDER})
-    with _ScriptedGateway(environment=_NO_ENDPOINT) as gateway, gateway.scope() as scope:
+    settings = {"llm_model": CHAT_MODEL, "embedder": EMBEDDER}
+    config = make_config(AtomMem, settings, models=_NO_ENDPOINT)
+    assert isinstance(config, AtomMemConfig)
+    with _ScriptedGateway() as gateway, gateway.scope() as scope:
         layer = AtomMem(config, Services(config, scope, trajectory_id="all", scratch=bench.scratch))
         layer.services.embedder.embed(["Loads the vocabulary."])
         for size, target, asked in ((600, 10, trajectories[:1]), (6000, 30, trajectories)):

@@ -40,7 +40,7 @@ def layer_settings(args: argparse.Namespace) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for given in (*map(read_config_file, args.config_path or ()), flags, assigned):
         settings |= respell_keys(given, AtomMemConfig.model_fields, "AtomMem")
-    return settings | {"models": args.models}
+    return settings | {"models": args.models, "api_config_path": args.api_config_path}
 
 
 def memory_settings(args: argparse.Namespace) -> dict[str, Any]:

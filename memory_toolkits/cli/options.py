@@ -55,7 +55,7 @@ def add_gateway_options(parser: argparse.ArgumentParser) -> None:
 
 
 def gateway_settings(args: argparse.Namespace) -> GatewaySettings:
-    names = ("api_config_path", "max_concurrency", "request_timeout", "retry_seconds", "max_cost")
+    names = ("max_concurrency", "request_timeout", "retry_seconds", "max_cost")
     given = {name: getattr(args, name) for name in names} | {
         "prices_path": args.prices,
         "device": args.device,

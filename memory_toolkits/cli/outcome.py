@@ -102,7 +102,8 @@ def dry_run(
     with Gateway(experiment.gateway_settings()) as gateway:
         every = forecast(gateway)
         estimates = [each for each in every if each.usage != []]
-        rough = bool(estimates) and gateway.token_counter(experiment.llm_model).is_rough
+        model = experiment.model(experiment.llm_model or "")
+        rough = bool(estimates) and gateway.token_counter(model).is_rough
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
     table.add_column("Layer", overflow="fold")
     table.add_column("Stage", no_wrap=True)

@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 from pydantic import SecretStr
 
 from memory_toolkits.core.errors import InputError, did_you_mean
-from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.secrets import remember_secret
 
 HOSTED_URL = "https://api.openai.com/v1"
@@ -50,6 +49,26 @@ class Endpoint:
         )
 
 
+@dataclass(frozen=True)
+class Connection:
+    """A caller's own choices. `resolve_endpoints` supplies what it leaves out."""
+
+    base_url: str | None = field(default=None, repr=False)
+    api_key: SecretStr | None = None
+    headers: tuple[tuple[str, SecretStr], ...] = ()
+    query: SecretStr | None = None  # Added to every request's URL.
+    missing_key: str | None = None  # The variable that should have held it.
+    key_place: str = field(default="", compare=False)  # Where the user can give it a key.
+
+
+def environment_endpoint(environment: Mapping[str, str]) -> Endpoint:
+    return Endpoint(
+        environment.get("OPENAI_BASE_URL") or environment.get("OPENAI_API_BASE") or HOSTED_URL,
+        environment.get("OPENAI_API_KEY", "").strip(),
+        key_place="OPENAI_API_KEY",
+    )
+
+
 def ollama_base_url() -> str:
     host = os.environ.get("OLLAMA_HOST") or "127.0.0.1"
     if "://" not in host:
@@ -85,20 +104,15 @@ def one_pair(first: tuple[str, str], second: tuple[str, str]) -> tuple[str, str]
 
 
 def resolve_endpoints(
-    model: ModelSpec, configured: Sequence[Endpoint], environment: Mapping[str, str]
+    model: str, own: Connection, configured: Sequence[Endpoint], default: Endpoint
 ) -> tuple[Endpoint, ...]:
     """Where `model` is asked, and with which key. No key leaves the address it was given with.
 
     The model's own connection comes first, then the API config, then the environment.
     """
-    own, source = model.connection, f"The endpoint for '{model.name}'"
+    source = f"The endpoint for '{model}'"
     if own.missing_key:
-        raise InputError(f"There is no API key for '{model.name}'. Set {own.missing_key}.")
-    default = Endpoint(
-        environment.get("OPENAI_BASE_URL") or environment.get("OPENAI_API_BASE") or HOSTED_URL,
-        environment.get("OPENAI_API_KEY", "").strip(),
-        key_place="OPENAI_API_KEY",
-    )
+        raise InputError(f"There is no API key for '{model}'. Set {own.missing_key}.")
     known = [replace(each, base_url=each.base_url or default.base_url) for each in configured]
     known = [
         replace(each, api_key=default.api_key)
@@ -118,20 +132,20 @@ def resolve_endpoints(
         pairs = [each for each in [*known, default] if each.api_key == key][:1]
         if not pairs and any(not default.is_at(each.base_url) for each in known):
             raise InputError(
-                f"'{model.name}' has a key of its own, in {own.key_place}, and no address. The "
+                f"'{model}' has a key of its own, in {own.key_place}, and no address. The "
                 "API config's servers have their own keys, so give this key's base URL beside it."
             )
         pairs = pairs or [replace(default, api_key=key, key_place=own.key_place)]
     else:
         pairs = known or [default]
-    return tuple(_ready(each, model, source) for each in pairs)
+    return tuple(_ready(each, own, model, source) for each in pairs)
 
 
-def _ready(pair: Endpoint, model: ModelSpec, source: str) -> Endpoint:
-    own, checked = model.connection, make_endpoint(pair.base_url, pair.api_key, source)
+def _ready(pair: Endpoint, own: Connection, model: str, source: str) -> Endpoint:
+    checked = make_endpoint(pair.base_url, pair.api_key, source)
     if not checked.api_key and checked.address == HOSTED_URL:
         raise InputError(
-            f"There is no API key for '{model.name}'. Set {pair.key_place}, pass "
+            f"There is no API key for '{model}'. Set {pair.key_place}, pass "
             "--api-config-path, point OPENAI_BASE_URL at a server of your own, or run a model in "
             "this process as local:REPO or vllm:REPO."
         )

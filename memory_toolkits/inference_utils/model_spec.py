@@ -1,35 +1,26 @@
-"""A model as the rest of the code knows it. A user's name for it is parsed here, once."""
+"""A model as the rest of the code knows it. `Models.resolve` makes it from a user's word."""
 
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
-from pydantic import SecretStr
-
+from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.results import Usage
-from memory_toolkits.inference_utils.secrets import without_secrets
+from memory_toolkits.inference_utils.endpoints import Endpoint
+from memory_toolkits.inference_utils.secrets import (
+    remember_secret,
+    remember_secrets_in,
+    without_secrets,
+)
 
 _ENGINES = ("local", "vllm")
 _PARAMETERS_OF_AN_ID = re.compile(r" \([\w.-]+=.*\)$")
 _START_OF_PARAMETERS = re.compile(r" \([\w.-]+=")
 _NEXT_PARAMETER = re.compile(r"(?: \(|, )([\w.-]+)=")
-
-
-@dataclass(frozen=True)
-class Connection:
-    """A caller's own choices. `resolve_endpoints` supplies what it leaves out."""
-
-    base_url: str | None = field(default=None, repr=False)
-    api_key: SecretStr | None = None
-    device: str = "cpu"
-    headers: tuple[tuple[str, SecretStr], ...] = ()
-    query: SecretStr | None = None  # Added to every request's URL.
-    missing_key: str | None = None  # The variable that should have held it.
-    key_place: str = field(default="", compare=False)  # Where the user can give it a key.
 
 
 @dataclass(frozen=True)
@@ -43,9 +34,11 @@ class Prefixes:
 @dataclass(frozen=True)
 class ModelSpec:
     name: str  # As its server knows it, or ENGINE:REPO for a model that runs in this process.
-    connection: Connection = Connection()
+    endpoints: tuple[Endpoint, ...] = ()  # Each address with its own key.
+    unreachable: str | None = None  # Why it has none, such as a missing key.
+    device: str = "cpu"
     provider: str | None = None
-    parameters: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    parameters: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     prefixes: Prefixes | None = None  # None: those in the model's own files.
     window: int | None = None
     label: str | None = None  # Tells it from another model of the same name.
@@ -54,10 +47,14 @@ class ModelSpec:
     namesakes: Mapping[str, str] = field(default_factory=dict, compare=False)  # Tables by address.
     role: str = field(default="", compare=False)  # Those with one role and id share stored work.
 
-    @classmethod
-    def parse(cls, model: "str | Self", connection: Connection | None = None) -> Self:
-        spec = cls(model.removeprefix("openai:")) if isinstance(model, str) else model
-        return replace(spec, connection=connection) if connection else spec
+    def require_endpoints(self) -> tuple[Endpoint, ...]:
+        """For a caller that is about to use them. A model in this process has none."""
+        if self.unreachable:
+            raise InputError(self.unreachable)
+        remember_secrets_in(self.parameters)  # This may be a worker, which has not seen them.
+        for endpoint in self.endpoints:
+            remember_secret(endpoint.api_key)
+        return self.endpoints
 
     @cached_property
     def id(self) -> str:

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import urlencode
@@ -21,8 +20,8 @@ from pydantic import (
 
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.validation import respell_keys, validate
-from memory_toolkits.inference_utils.endpoints import Endpoint, make_endpoint, ollama_base_url
-from memory_toolkits.inference_utils.model_spec import Connection, ModelSpec, Prefixes
+from memory_toolkits.inference_utils.endpoints import Connection, make_endpoint, ollama_base_url
+from memory_toolkits.inference_utils.model_spec import ModelSpec, Prefixes
 from memory_toolkits.inference_utils.providers.presets import PROVIDERS, provider_at
 from memory_toolkits.inference_utils.secrets import remember_secrets_in
 
@@ -70,12 +69,13 @@ class ModelTable(BaseModel):
         return self
 
     def spec(self, key: str) -> ModelSpec:
+        """All but its endpoints."""
         remember_secrets_in(self.parameters)
         prefixes = None
         if (self.query_prefix, self.passage_prefix) != (None, None):
             prefixes = Prefixes(self.query_prefix or "", self.passage_prefix or "")
-        return replace(
-            ModelSpec.parse((self.name or key).strip(), self._connection(key)),
+        return ModelSpec(
+            (self.name or key).strip().removeprefix("openai:"),
             provider=self.provider or provider_at(self.base_url or ""),
             parameters={k: v for k, v in self.parameters.items() if k not in _NOT_IN_THE_BODY},
             prefixes=prefixes,
@@ -91,7 +91,7 @@ class ModelTable(BaseModel):
     def _headers(self) -> dict[str, SecretStr]:
         return {k: SecretStr(v) for k, v in self._extra("extra_headers").items()} | self.headers
 
-    def _connection(self, key: str) -> Connection:
+    def connection(self, key: str) -> Connection:
         preset = PROVIDERS.get(self.provider or "")
         base_url = self.base_url or (preset.base_url if preset else None)
         if self.provider == "ollama":
@@ -138,18 +138,4 @@ def read_model_tables(given: Any, source: str = "models") -> dict[str, ModelTabl
         if isinstance(table, ModelTable)
         else validate(ModelTable, table, f"{source}.{key}")
         for key, table in given.items()
-    }
-
-
-def model_specs(tables: Mapping[str, ModelTable]) -> dict[str, ModelSpec]:
-    """Keys are read now, so that a spec also works on another machine."""
-    specs = {key: table.spec(key) for key, table in tables.items()}
-    return {key: replace(spec, namesakes=_namesakes(spec, specs)) for key, spec in specs.items()}
-
-
-def _namesakes(spec: ModelSpec, specs: Mapping[str, ModelSpec]) -> dict[str, str]:
-    return {
-        Endpoint(other.connection.base_url.strip()).address: key
-        for key, other in specs.items()
-        if other.id == spec.id and key != spec.table and other.connection.base_url
     }

@@ -6,7 +6,6 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class GatewaySettings:
-    api_config_path: Path | None = None
     max_concurrency: int = 16  # Requests in flight.
     request_timeout: float = 120.0
     retry_seconds: float = 40.0  # How long one request may wait between its attempts, in all.

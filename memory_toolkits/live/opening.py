@@ -23,7 +23,6 @@ from memory_toolkits.live.user import UserMemory
 class Limits(BaseModel):
     """The settings that are the gateway's. All others are AtomMem's."""
 
-    api_config_path: Path | None = None
     max_concurrency: PositiveInt = GatewaySettings.max_concurrency
     request_timeout: PositiveFloat = GatewaySettings.request_timeout
     retry_seconds: PositiveFloat = GatewaySettings.retry_seconds

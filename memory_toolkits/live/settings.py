@@ -1,19 +1,30 @@
 """AtomMem's settings as a live memory takes them."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.inference_utils.model_tables import model_specs, read_model_tables
+from memory_toolkits.core.validation import validate
+from memory_toolkits.inference_utils.model_tables import read_model_tables
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
 from memory_toolkits.layers.interface.settings import make_config
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
+class _ApiConfig(BaseModel):
+    api_config_path: Path | None
+
+
 def live_config(settings: Mapping[str, Any], source: str) -> AtomMemConfig:
     settings = dict(settings)
-    models = model_specs(read_model_tables(settings.pop("models", None) or {}))
+    tables = read_model_tables(settings.pop("models", None) or {})
+    given = {"api_config_path": settings.pop("api_config_path", None)}
+    models = Models.read(tables, validate(_ApiConfig, given, source).api_config_path)
     config = make_config(AtomMem, settings, source, models)
     assert isinstance(config, AtomMemConfig)
     if config.facts_dir:

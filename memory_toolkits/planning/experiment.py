@@ -21,7 +21,8 @@ from memory_toolkits.core.results import STAGES
 from memory_toolkits.core.user_files import read_json, read_toml
 from memory_toolkits.core.validation import validate
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.inference_utils.model_tables import ModelTable, model_specs, read_model_tables
+from memory_toolkits.inference_utils.model_tables import ModelTable, read_model_tables
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.planning.run_settings import RunSettings
 
@@ -158,9 +159,12 @@ class Experiment(BaseModel):
         models = dict.fromkeys(self.grid.get(role, ()))
         return [self.changed(**{role: model}) for model in models] or [self]
 
+    def known_models(self) -> Models:
+        return Models.read(self.models, self.api_config_path)
+
     def model(self, name: str) -> ModelSpec:
         """The model that the user means by a table's key, or by a name."""
-        return model_specs(self.models).get(name) or ModelSpec.parse(name)
+        return self.known_models().resolve(name)
 
     def with_defaults(self, **defaults: Any) -> Self:
         """These values for the fields that the user has left unset."""
@@ -187,7 +191,6 @@ class Experiment(BaseModel):
 
     def gateway_settings(self) -> GatewaySettings:
         return GatewaySettings(
-            api_config_path=self.api_config_path,
             max_concurrency=self.max_concurrency,
             request_timeout=self.request_timeout,
             retry_seconds=self.retry_seconds,

@@ -100,7 +100,7 @@ class Build:
         if config.uses_embedder():
             models.append(config.embedder_spec())
         others = map(self._own, config.other_chat_models())  # Only a table's address is certain.
-        return models + [each for each in others if each.table and each.connection.base_url]
+        return models + [each for each in others if each.table and each.endpoints]
 
     def _own(self, model: str) -> ModelSpec:
         return replace(self.config.chat_spec(model), role=self.name)

@@ -12,7 +12,7 @@ from memory_toolkits.core.plugins import import_object
 from memory_toolkits.core.validation import respell_keys
 from memory_toolkits.datasets import open_dataset, select
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.inference_utils.model_tables import model_specs
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
@@ -44,7 +44,7 @@ class LayerChoice:
     settings: dict[str, Any]
     source: str
     label: str | None
-    models: Mapping[str, ModelSpec]
+    models: Models
     code: str | None  # A digest of a plug-in's.
 
     def build(
@@ -72,7 +72,7 @@ def layer_choices(experiment: Experiment) -> list[LayerChoice]:
             settings,
             str(entry.config_path or name),
             entry.label,
-            model_specs(experiment.models),
+            experiment.known_models(),
             source_digest(layer, experiment.output_dir or Path()),
         )
         for entry, name, layer in found
@@ -166,7 +166,9 @@ def plan_searches(experiment: Experiment, build: Build, label: str | None) -> li
 def _role_model(name: str, experiment: Experiment, layers: Sequence[LayerConfig]) -> ModelSpec:
     """A model that a layer reaches at its own endpoint is the same model when it answers."""
     for config in layers:
-        if config.llm_model and ModelSpec.parse(config.llm_model) == ModelSpec.parse(name):
+        if config.llm_model and config.llm_model.removeprefix("openai:") == name.removeprefix(
+            "openai:"
+        ):
             return config.chat_spec(name)
     return experiment.model(name)
 

@@ -31,7 +31,6 @@ def run_on_cluster(
         directory=os.getcwd(),
         workspace=runtime.workspace.root,
         accounts=list(dict.fromkeys(job.build.account for job in jobs)),
-        environment={k: v for k, v in os.environ.items() if k.startswith("OPENAI_")},
     )
     with _connected(distributed, str(settings.scheduler)) as client:
         requests = distributed.Semaphore(settings.gateway.max_concurrency, invocation)

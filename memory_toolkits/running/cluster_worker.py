@@ -6,7 +6,7 @@ import pickle
 import sys
 import threading
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,6 @@ class Setup:
     directory: str
     workspace: Path
     accounts: list[str]
-    environment: dict[str, str] = field(repr=False)  # The driver's endpoint and key.
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,11 +90,7 @@ def _runtime(invocation: str, sealed: Sealed, requests: Any) -> Runtime:
             os.chdir(setup.directory)
             if setup.directory not in sys.path:
                 sys.path.append(setup.directory)
-            gateway = Gateway(
-                setup.settings.gateway,
-                environment=setup.environment,
-                shared_limit=requests,
-            )
+            gateway = Gateway(setup.settings.gateway, shared_limit=requests)
             runtime = make_runtime(setup.settings, gateway, setup.accounts, Progress())
             _runtimes[invocation] = runtime
         return _runtimes[invocation]

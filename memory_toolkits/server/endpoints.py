@@ -38,7 +38,7 @@ class TypedEndpoint(_Address):
         parts = urlsplit(self.base_url)
         if "@" in parts.netloc or parts.query or parts.fragment:
             raise ValueError("The URL is stored and shown, so it may hold no password or query.")
-        if (model := ModelSpec.parse(self.model)).engine or model.name != self.model:
+        if ModelSpec(self.model).engine or self.model.startswith("openai:"):
             raise ValueError("Give the model's name as the endpoint knows it, with no prefix.")
         return self
 
@@ -95,7 +95,7 @@ def with_choices(config: AtomMemConfig, choices: Choices, keys: Keys) -> AtomMem
         source = role if role in choices else "llm"
         if source in choices:
             name = choices[source].model  # With the prefix, it is no key of the server's tables.
-            update[f"{role}_model"] = f"openai:{name}" if name in config._tables else name
+            update[f"{role}_model"] = f"openai:{name}" if name in config._models.tables else name
             update[f"{role}_base_url"] = choices[source].base_url
             update[f"{role}_api_key"] = SecretStr(keys.get(source, _NO_KEY))
     return config.model_copy(update=update)  # Validating would read the ATOMMEM_* variables.

@@ -85,7 +85,7 @@ def _check(model: ModelSpec, resources: Resources, embeds: bool) -> ModelReport:
     report.usage = spent.totals()
     report.dollars = resources.prices.total(report.usage)
     if report.findings[0].ok:
-        if addresses := sorted({each.address for each in resources.endpoints(model)}):
+        if addresses := sorted({each.address for each in model.endpoints}):
             report.findings.insert(0, Finding("key", True, f"accepted at {', '.join(addresses)}"))
         report.findings += _accounts(report.usage, resources.prices)
         if not embeds:

@@ -73,6 +73,21 @@ def test_the_environments_address_gets_its_key_however_it_is_named(memtk, server
     assert keys(server) == {OWN_KEY}
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        [*RUN, "--memory-type", "AtomMem"],
+        ["check-layer", "NaiveRAG", *MODELS],
+        ["backfill", "log.csv", "--data-dir", "live", *MODELS],
+    ],
+    ids=lambda command: command[0],
+)
+def test_an_api_config_replaces_the_environment(memtk, server, other, command):
+    Path("log.csv").write_text("user_id,role,content\nmira,user,I moved to Porto.\n")
+    status, output = memtk(*command, *api_config("sk-of-the-config", other.url))
+    assert (status, keys(server), keys(other)) == (0, set(), {"sk-of-the-config"}), output
+
+
 def test_a_live_memory_keeps_the_key_at_home(server, other, tmp_path):
     settings = {"llm_model": "any", "embedder": "any", "llm_base_url": other.url}
     with LiveMemory(tmp_path, "mira", **settings) as memory:

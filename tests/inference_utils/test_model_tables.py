@@ -10,7 +10,8 @@ import pytest
 from memory_toolkits import LiveMemory, Query, Turn, Usage
 from memory_toolkits.datasets import open_dataset
 from memory_toolkits.inference_utils.accounting.prices import PriceTable
-from memory_toolkits.inference_utils.model_tables import model_specs, read_model_tables
+from memory_toolkits.inference_utils.model_tables import read_model_tables
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers.presets import PROVIDERS
 from memory_toolkits.layers.registry import find_layer
 from tests.support.harness import MODELS, leaderboard_rows, question_lines, scripted_replies
@@ -134,7 +135,7 @@ E5 = {"e5": {"query_prefix": "query: ", "passage_prefix": "passage: "}}
 def test_layers_say_which_texts_are_queries(server, make_layer, name):
     server.reply = scripted_replies
     layer = make_layer(find_layer(name)[1], embedder="e5")
-    layer.config._tables = model_specs(read_model_tables(E5))
+    layer.config._models = Models.read(read_model_tables(E5))
     layer.add_messages([Turn("t1", "Mira", "I moved to Porto with my dog Pixel.")])
     layer.finish()
     assert any(text.startswith("passage: ") for text in embedded(server))
@@ -193,7 +194,7 @@ def test_a_stored_memory_keeps_the_models_own_prefixes(memtk, monkeypatch, tmp_p
 def test_the_guide_has_a_working_table_for_each_provider():
     guide = (Path(__file__).parents[2] / "docs/guides/providers.md").read_text(encoding="utf-8")
     tables = tomllib.loads("\n".join(re.findall(r"```toml\n(.*?)```", guide, re.DOTALL)))["models"]
-    specs = model_specs(read_model_tables(tables))
+    specs = {key: Models.read(read_model_tables(tables)).resolve(key) for key in tables}
     assert {spec.provider for spec in specs.values()} == {None, *PROVIDERS}
     priced = {
         k for k, s in specs.items() if PriceTable().price(s.book(Usage(model="", operation="")))

@@ -10,6 +10,7 @@ from memory_toolkits.core.types import Gold, Query, Question
 from memory_toolkits.datasets.registry import built_in_rules
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.scoring.judge import Judge, read_mark, read_verdict
 from memory_toolkits.scoring.prompts import Prompts
 
@@ -28,7 +29,7 @@ def judge(chat, prompts, question, answer):
 @pytest.fixture
 def chat(server):
     with Gateway() as gateway, gateway.scope() as scope:
-        yield ChatModel(scope, "gpt-4o-mini")
+        yield ChatModel(scope, Models().resolve("gpt-4o-mini"))
 
 
 @given(

@@ -100,7 +100,7 @@ class PriceTable:
 
     def price(self, usage: Usage) -> Price | None:
         """The rates for such calls. Where a prompt's size matters, it is their mean that counts."""
-        model = ModelSpec.parse(name_in(usage.model))
+        model = ModelSpec(name_in(usage.model))
         provider = PROVIDERS.get(usage.provider or "") or Provider()
         if given := self.overrides.get(usage.model) or self._given(model.name):
             return given

@@ -93,7 +93,7 @@ class TokenCounter:
     """An in-process model's own tokenizer, else tiktoken, else a rough count. Loaded on use."""
 
     def __init__(self, model: str | None) -> None:
-        self._model = ModelSpec.parse(model or "")
+        self._model = ModelSpec((model or "").removeprefix("openai:"))
         self._counting: Counting | None = None
 
     def _loaded(self) -> Counting:

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.inference_utils.backend import CHAT, Json
 from memory_toolkits.inference_utils.calls.scope import Call, Scope
-from memory_toolkits.inference_utils.model_spec import Connection, ModelSpec
+from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.replies import find_json_object, read_reply, strict_schema
 
 ResultT = TypeVar("ResultT")
@@ -39,11 +39,9 @@ class ChatModel:
     threads apart, so that each gets its own reply back when the journal is replayed.
     """
 
-    def __init__(
-        self, scope: Scope, name: str | ModelSpec, connection: Connection | None = None
-    ) -> None:
+    def __init__(self, scope: Scope, model: ModelSpec) -> None:
         self.scope = scope
-        self.model = ModelSpec.parse(name, connection)
+        self.model = model
         self.name = self.model.name
 
     @overload

@@ -83,14 +83,14 @@ class Embedder:
     def __init__(
         self,
         scope: Scope,
-        name: str | ModelSpec,
+        model: ModelSpec,
         *,
         prefixes: Prefixes | None = None,
         on_cut: Callable[[str], None] | None = None,
     ) -> None:
         """`on_cut` hears once of each text that is too long to be embedded whole."""
         self.scope = scope
-        self.model = ModelSpec.parse(name)
+        self.model = model
         self.name = self.model.id
         self.prefixes = prefixes or self.model.prefixes  # Or the model's own, from the first use.
         self._on_cut = on_cut

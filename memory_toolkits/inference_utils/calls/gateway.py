@@ -24,7 +24,7 @@ from memory_toolkits.inference_utils.calls.meter import OUTPUT_LIMITS, Meter
 from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.calls.scope import PaidReply, Scope
 from memory_toolkits.inference_utils.calls.truncation import TruncationCheck
-from memory_toolkits.inference_utils.model_spec import Connection, ModelSpec
+from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.providers.engines import require_engine
 from memory_toolkits.inference_utils.providers.openai_compatible.dialect import (
     Dialect,
@@ -106,9 +106,8 @@ class Gateway:
         share = _THREADS_PER_SLOT * self.max_concurrency // max(trajectories, 1)
         self.fan_out = min(self.max_concurrency, max(share, 2))
 
-    def require(self, model: str | ModelSpec, connection: Connection | None = None) -> None:
+    def require(self, model: ModelSpec) -> None:
         """Fail now, before anything is spent, if `model` lacks its extra, endpoint or price."""
-        model = ModelSpec.parse(model, connection)
         if model.engine:
             require_engine(model.engine)
         self.addresses(model)
@@ -120,7 +119,7 @@ class Gateway:
 
     def addresses(self, model: ModelSpec) -> list[str]:
         if model not in self._addresses:
-            endpoints = self.resources.endpoints(model)
+            endpoints = model.require_endpoints()
             self._addresses[model] = sorted({each.address for each in endpoints})
         return self._addresses[model]
 
@@ -137,21 +136,19 @@ class Gateway:
     def local_embedder(self, model: ModelSpec) -> InProcessEmbedder:
         return self.resources.in_process.embedder(model, self._device(model))
 
-    def token_counter(self, model: str | ModelSpec | None) -> TokenCounter:
-        name = ModelSpec.parse(model).name if model else None
+    def token_counter(self, model: ModelSpec | None) -> TokenCounter:
+        name = model.name if model else None
         with self._lock:
             return self._counters.setdefault(name, TokenCounter(name))
 
     def usage_counter(self, model: ModelSpec) -> TokenCounter:
         """For a server that reports no usage."""
         chosen = self.settings.tokenizer or model.name
-        return self.token_counter(
-            f"local:{chosen}" if chosen != model.name and "/" in chosen else chosen
-        )
+        is_repo = chosen != model.name and "/" in chosen
+        return self.token_counter(ModelSpec(f"local:{chosen}" if is_repo else chosen))
 
-    def context_window(self, model: str | ModelSpec) -> int | None:
+    def context_window(self, model: ModelSpec) -> int | None:
         """From the price table, or from an in-process model's own files."""
-        model = ModelSpec.parse(model)
         if (window := model.window or self.prices.window(model.name)) or not model.engine:
             return window
         from memory_toolkits.inference_utils.providers.in_process.loading import read_context_window
@@ -271,7 +268,7 @@ class Gateway:
         return reply, sent
 
     def _device(self, model: ModelSpec) -> str:
-        return self.settings.device or model.connection.device
+        return self.settings.device or model.device
 
     def _backend(self, model: ModelSpec) -> HttpBackend:
         with self._lock:

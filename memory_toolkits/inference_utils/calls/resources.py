@@ -1,8 +1,7 @@
 """What outlives a gateway: connections, limits, in-process models, prices and the budget."""
 
-import os
 import threading
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +9,6 @@ from typing import Any, TypeVar
 from memory_toolkits.inference_utils.accounting.ledger import Ledger
 from memory_toolkits.inference_utils.accounting.prices import PriceTable, read_prices
 from memory_toolkits.inference_utils.calls.limiter import Limiter
-from memory_toolkits.inference_utils.endpoints import Endpoint, load_api_config, resolve_endpoints
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.providers.engines import InProcessModels
 from memory_toolkits.inference_utils.providers.openai_compatible.dialect import Dialect
@@ -27,7 +25,6 @@ class Resources:
         self,
         settings: GatewaySettings | None = None,
         *,
-        environment: Mapping[str, str] = os.environ,
         shared_limit: AbstractContextManager[Any] | None = None,
         in_process: InProcessModels | None = None,
         limit_each_endpoint: bool = False,
@@ -41,9 +38,6 @@ class Resources:
         self.in_process = in_process or InProcessModels()
         self.prices = PriceTable(read_prices(settings.prices_path))
         self.ledger: Ledger | None = None
-        path = settings.api_config_path
-        self._configured = load_api_config(path) if path else ()
-        self._environment = environment
         self._limit_each_endpoint = limit_each_endpoint
         self._kept: dict[Hashable, Any] = {}
         self._lock = threading.Lock()
@@ -52,9 +46,6 @@ class Resources:
         """Book spending in `folder`, and hold the accounts together to the cap."""
         self.ledger = Ledger(folder, accounts, self.prices, self.settings.max_cost)
         return self.ledger
-
-    def endpoints(self, model: ModelSpec) -> tuple[Endpoint, ...]:
-        return () if model.engine else resolve_endpoints(model, self._configured, self._environment)
 
     def limiter(self, addresses: Collection[str]) -> Limiter:
         key = frozenset(addresses if self._limit_each_endpoint else ())

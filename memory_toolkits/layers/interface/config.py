@@ -1,13 +1,13 @@
 """The settings that every layer has."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, PrivateAttr, SecretStr, model_validator
 
-from memory_toolkits.inference_utils.endpoints import ollama_base_url
-from memory_toolkits.inference_utils.model_spec import Connection, ModelSpec
+from memory_toolkits.inference_utils.endpoints import Connection, ollama_base_url
+from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.layers.interface.affects import Affects
 from memory_toolkits.layers.interface.lightmem_keys import LightMemKeys
 
@@ -35,7 +35,7 @@ class LayerConfig(LightMemKeys):
     embedding_api_key: Annotated[SecretStr | None, Affects.NOTHING] = None
     embedding_base_url: Annotated[str | None, Affects.NOTHING] = None
 
-    _tables: Mapping[str, ModelSpec] = PrivateAttr(default_factory=dict)  # The user's `[models]`.
+    _models: Models = PrivateAttr(default_factory=Models)
 
     @model_validator(mode="before")
     @classmethod
@@ -68,27 +68,22 @@ class LayerConfig(LightMemKeys):
     ) -> ModelSpec:
         """A chat model: where it is told to be, else where its table says, else at the layer's."""
         own_url, own_key = self.llm_base_url, self.llm_api_key
-        if self.llm_backend == "ollama":  # It needs no key, and must not get OpenAI's.
-            own_url, own_key = own_url or ollama_base_url(), own_key or SecretStr("")
-        main = self._spec(self.llm_model or "", self._connection("llm", own_url, own_key))
-        model = self._spec(name, main.connection)
-        if name not in self._tables:
-            model = main if model.name == main.name else replace(model, provider=main.provider)
-        if base_url and base_url != model.connection.base_url:
-            setting = next((key for key, value in self if value == base_url), "")
-            connection = self._connection(setting.removesuffix("_base_url"), base_url, api_key)
-            connection = replace(connection, device=self.use_gpu)
-            return replace(model, connection=connection, provider=None)
-        if api_key:
-            connection = replace(model.connection, api_key=api_key, missing_key=None)
-            return replace(model, connection=connection)
-        return model
+        if self.llm_backend == "ollama":
+            own_url = own_url or ollama_base_url()
+        setting = next((key for key, value in self if value == base_url), "") if base_url else ""
+        return self._models.resolve(
+            name,
+            self._connection("llm", own_url, own_key),
+            beside=self.llm_model or "",
+            instead=self._connection(setting.removesuffix("_base_url"), base_url, api_key),
+            device=self.use_gpu,
+        )
 
     def embedder_spec(self) -> ModelSpec:
         """From `embedder` or from LightMem's keys."""
         name = self.embedder or self._lightmem_embedder(DEFAULT_EMBEDDER)
         own = self._connection("embedding", self.embedding_base_url, self.embedding_api_key)
-        return replace(self._spec(name, own), role="embedder")
+        return replace(self._models.resolve(name, own, device=self.use_gpu), role="embedder")
 
     def _connection(self, role: str, base_url: str | None, api_key: SecretStr | None) -> Connection:
         return Connection(base_url, api_key, key_place=self._key_place(role))
@@ -96,15 +91,6 @@ class LayerConfig(LightMemKeys):
     def _key_place(self, role: str) -> str:
         is_setting = f"{role}_api_key" in type(self).model_fields
         return f"the setting '{role}_api_key'" if is_setting else "the layer's settings"
-
-    def _spec(self, name: str, otherwise: Connection) -> ModelSpec:
-        model = self._tables.get(name) or ModelSpec.parse(name)
-        own = model.connection
-        if own == Connection():
-            own = otherwise
-        elif not (own.base_url or own.api_key or own.missing_key or model.provider):
-            own = replace(otherwise, headers=own.headers, query=own.query)
-        return replace(model, connection=replace(own, device=self.use_gpu))
 
     def embedder_name(self) -> str:
         return self.embedder_spec().id
@@ -124,9 +110,9 @@ class LayerConfig(LightMemKeys):
         if affects is Affects.NOTHING:
             return settings
         for name, value in settings.items():  # A key is only the user's word for a model.
-            is_key = isinstance(value, str) and value in self._tables
+            is_key = isinstance(value, str) and value in self._models.tables
             if is_key and (name.endswith("_model") or value in self.other_chat_models()):
-                settings[name] = self._tables[value].id
+                settings[name] = self._models.resolve(value).id
         builds = affects is Affects.CONSTRUCTION
         if self.llm_model and (
             self.uses_llm("construction") or (not builds and self.uses_llm("search"))

@@ -9,7 +9,7 @@ from pydantic import SecretStr
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.user_files import read_json, read_toml
 from memory_toolkits.core.validation import validate
-from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.secrets import remember_secret
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import LayerConfig
@@ -28,10 +28,10 @@ def make_config(
     layer: type[MemoryLayer[Any]],
     settings: Mapping[str, Any],
     source: str = "settings",
-    models: Mapping[str, ModelSpec] | None = None,
+    models: Models | None = None,
 ) -> LayerConfig:
     config = validate(layer.config_class, settings, source)
-    config._tables = models or {}
+    config._models = models or Models()
     for _, value in config:
         if isinstance(value, SecretStr):
             remember_secret(value.get_secret_value())

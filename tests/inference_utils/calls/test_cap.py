@@ -3,6 +3,7 @@
 import contextlib
 import random
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -11,7 +12,7 @@ from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.inference_utils.backend import CHAT
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
-from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.threads import parallel_map
 from tests.support.mock_server import Reply, count_tokens, error_reply
 
@@ -42,12 +43,14 @@ class Provider:
 
 
 @contextlib.contextmanager
-def capped(folder, cap, model="gpt-4o-mini", account="test", shared_limit=None, **settings):
+def capped(
+    folder, cap, model="gpt-4o-mini", account="test", shared_limit=None, parameters=None, **settings
+):
     limits = GatewaySettings(max_cost=cap, retry_seconds=1, request_timeout=0.2, **settings)
     with Gateway(limits, shared_limit=shared_limit) as gateway:
         gateway.resources.keep_ledger(folder, [account])
         with gateway.scope(stop_at_transient=False) as scope:
-            yield ChatModel(scope, model)
+            yield ChatModel(scope, replace(Models().resolve(model), parameters=parameters or {}))
 
 
 def ask_many(chat, count, workers=16):
@@ -111,7 +114,7 @@ def test_a_refused_attempt_costs_nothing(server, tmp_path, fault):
 
 def test_each_of_n_replies_is_held(server, tmp_path):
     provider = Provider(server)
-    with capped(tmp_path, 0.01, ModelSpec("gpt-4o-mini", parameters={"n": 8})) as chat:
+    with capped(tmp_path, 0.01, parameters={"n": 8}) as chat:
         assert LocalLimitError in ask_many(chat, 16)
     assert 0.005 < provider.billed <= 0.01
 

@@ -15,6 +15,7 @@ from memory_toolkits.inference_utils.accounting.usage import first_time_stopwatc
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.replies import find_json_object, strict_schema
 from memory_toolkits.inference_utils.threads import parallel_map, run_ahead
 from tests.support.mock_server import MockServer, Reply
@@ -25,7 +26,11 @@ def with_chat(journal, action, retry_round=0, **settings):
         Gateway(GatewaySettings(**settings)) as gateway,
         gateway.scope(journal=journal, retry_round=retry_round) as scope,
     ):
-        return action(ChatModel(scope, "gpt-4o-mini")), scope.usage(), gateway.spent.totals()
+        return (
+            action(ChatModel(scope, Models().resolve("gpt-4o-mini"))),
+            scope.usage(),
+            gateway.spent.totals(),
+        )
 
 
 def ask(chat, prompt="Hello?", **options):

@@ -10,13 +10,16 @@ from memory_toolkits.core.errors import FatalError
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
 from memory_toolkits.inference_utils.calls.resources import Resources
-from memory_toolkits.inference_utils.model_spec import Connection, ModelSpec
+from memory_toolkits.inference_utils.endpoints import Connection
+from memory_toolkits.inference_utils.models import Models
 from tests.support.mock_server import MockServer
 
 
 def ask(gateway, server, prompt):
     with gateway.scope() as scope:
-        return ChatModel(scope, ModelSpec("any", Connection(server.url))).ask(prompt, operation="")
+        return ChatModel(scope, Models().resolve("any", Connection(server.url))).ask(
+            prompt, operation=""
+        )
 
 
 def hold(server):

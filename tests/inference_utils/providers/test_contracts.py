@@ -11,6 +11,7 @@ from memory_toolkits.inference_utils.calls.embedder import Embedder
 from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
 from memory_toolkits.inference_utils.calls.journal import read_journal
 from memory_toolkits.inference_utils.model_tables import ModelTable
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers.openai_compatible import transport
 from memory_toolkits.layers.registry import find_layer
 from tests.support import providers
@@ -30,7 +31,9 @@ def open_chat(request, server, tmp_path, monkeypatch):
         gateway.resources.keep_ledger(tmp_path / "spend", ["test"])
         scope = gateway.scope(journal=tmp_path / "journal", stop_at_transient=False)
         request.addfinalizer(lambda: scope.__exit__(None, None, None))
-        return ChatModel(scope.__enter__(), table.spec(name or model))
+        return ChatModel(
+            scope.__enter__(), Models.read({name or model: table}).resolve(name or model)
+        )
 
     return open_chat
 
@@ -93,7 +96,7 @@ def prose(tokens):
 @pytest.mark.parametrize("read", [511, 512])
 def test_a_sound_count_that_is_a_window_size_is_no_alarm(server, open_chat, read):
     chat = open_chat()
-    count = chat.scope.gateway.token_counter("any").count
+    count = chat.scope.gateway.token_counter(chat.model).count
     prompt = next(prose(n) for n in range(300, 900) if count(prose(n)) > read * 1.1)
     script(server, counted_as(read), counted_as(read * 2 + 9), counted_as(read))
     assert {ask(chat, text) for text in (prompt, prompt * 2, prompt)} == {"an answer"}
@@ -101,7 +104,7 @@ def test_a_sound_count_that_is_a_window_size_is_no_alarm(server, open_chat, read
 
 def test_a_small_cut_shows_against_the_models_other_counts(server, open_chat):
     chat = open_chat()
-    count = chat.scope.gateway.token_counter("any").count
+    count = chat.scope.gateway.token_counter(chat.model).count
     server.reply = lambda body: counted_as(min(int(count(prompt_of(body)) * 1.3) | 3, 1024))
     ask(chat, prose(600))
     with pytest.raises(ItemError, match="prompt_truncated"):

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from memory_toolkits.core.errors import FatalError, InputError, ItemError, TransientError
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.threads import parallel_map
 from tests.support.mock_server import PASSING_FAULTS, MockServer, Reply, error_reply
 
@@ -22,11 +23,13 @@ class Colour(BaseModel):
 
 @pytest.fixture
 def open_chat(request):
-    def open_chat(model="gpt-4o-mini", **settings):
+    def open_chat(model="gpt-4o-mini", api_config_path=None, **settings):
         quick = {"retry_seconds": 1, "request_timeout": 20}
         gateway = Gateway(GatewaySettings(**quick | settings))
         request.addfinalizer(gateway.close)
-        return ChatModel(gateway.scope().__enter__(), model)
+        return ChatModel(
+            gateway.scope().__enter__(), Models.read({}, api_config_path).resolve(model)
+        )
 
     return open_chat
 
@@ -132,7 +135,7 @@ def test_one_failing_request_is_latched_and_many_are_an_outage(server, open_chat
     gateway = chat.scope.gateway
     for _ in range(2):
         with gateway.scope() as scope, pytest.raises((FatalError, TransientError)):
-            ask(ChatModel(scope, "gpt-4o-mini"))
+            ask(ChatModel(scope, Models().resolve("gpt-4o-mini")))
     with pytest.raises(FatalError, match="Something odd"):
         gateway.check()
 
@@ -178,7 +181,7 @@ def test_a_dead_address_among_several_is_passed_over(server, open_chat, tmp_path
 def test_no_key_for_the_hosted_api_names_the_alternatives(monkeypatch):
     monkeypatch.delenv("OPENAI_BASE_URL")
     with Gateway() as gateway, pytest.raises(InputError, match="vllm:REPO"):
-        gateway.require("gpt-4o-mini")
+        gateway.require(Models().resolve("gpt-4o-mini"))
 
 
 LONG_PROMPT = "The quick brown fox jumps over the lazy dog. " * 500

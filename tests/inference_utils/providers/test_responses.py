@@ -1,6 +1,7 @@
 """Models that take tools, or anything at all, only through the Responses API."""
 
 import json
+from dataclasses import replace
 
 import pytest
 from openai.types.chat import ChatCompletion
@@ -12,7 +13,7 @@ from memory_toolkits.inference_utils.backend import CHAT, RESPONSES
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
-from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers import presets
 from tests.support import providers
 from tests.support.harness import layer_flags, leaderboard_rows, scripted_replies
@@ -50,7 +51,7 @@ def with_chat(action, name="gpt-6-luna", journal=None, **parameters):
         Gateway(GatewaySettings(retry_seconds=1)) as gateway,
         gateway.scope(journal=journal) as scope,
     ):
-        return action(ChatModel(scope, ModelSpec(name, parameters=parameters)))
+        return action(ChatModel(scope, replace(Models().resolve(name), parameters=parameters)))
 
 
 def call_tool(chat):
@@ -134,8 +135,8 @@ def test_all_layers_get_one_effort_and_a_row_that_had_none_is_told_apart(
         none = presets.Quirk("forced_tool", {"reasoning_effort": "none"}, (None,), "luna", "^$")
         dialect = "memory_toolkits.inference_utils.providers.openai_compatible.dialect"
         earlier.setattr(f"{dialect}.QUIRKS", [none])
-        earlier.setattr(presets, "needs_responses", lambda *model: None)
         earlier.setattr("memory_toolkits.planning.plan.needs_responses", lambda *model: None)
+        earlier.setattr(presets, "needs_responses", lambda *model: None)
         assert memtk(*command)[0] == 0
     server.requests.clear()
 

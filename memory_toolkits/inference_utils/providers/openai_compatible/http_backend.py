@@ -113,7 +113,7 @@ class HttpBackend:
         stopping: threading.Event,
         on_outage: Callable[[FatalError], None],
     ) -> None:
-        endpoints = resources.endpoints(model)
+        endpoints = model.require_endpoints()
         self._model = model.name
         self._settings = settings
         self._limiter = resources.limiter([each.address for each in endpoints])

@@ -10,6 +10,7 @@ from memory_toolkits.core.errors import FatalError, InputError, ItemError
 from memory_toolkits.inference_utils.backend import CHAT, RESPONSES
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers.in_process.chat_bodies import read_request
 from memory_toolkits.inference_utils.providers.in_process.transformers_chat import TransformersChat
 
@@ -84,7 +85,9 @@ def test_the_gateway_gets_a_typed_reply(chat):
         is_large: bool
 
     with Gateway() as gateway, gateway.scope() as scope:
-        reply = ChatModel(scope, f"local:{REPO}").ask_json(QUESTION, Capital, operation="ask")
+        reply = ChatModel(scope, Models().resolve(f"local:{REPO}")).ask_json(
+            QUESTION, Capital, operation="ask"
+        )
         (usage,) = scope.usage()
     assert reply.city
     assert (usage.calls, usage.estimated) == (1, False)

@@ -37,6 +37,26 @@ class Forecast:
     search: list[Usage] = field(default_factory=list)
 
 
+def chat_usage(
+    model: str | None, operation: str, calls: float, read: float, written: float
+) -> Usage:
+    """For a forecast: `calls` calls, which together read and write so many tokens."""
+    return Usage(
+        model=model or "",
+        operation=operation,
+        calls=round(calls),
+        input_tokens=round(read),
+        output_tokens=round(written),
+        estimated=True,
+    )
+
+
+def embedding_usage(config: LayerConfig, tokens: float) -> Usage:
+    """For a forecast: so many tokens, embedded by the layer's embedder."""
+    model = config.embedder_name()
+    return Usage(model=model, operation="embed", embedding_tokens=round(tokens), estimated=True)
+
+
 class MemoryLayer(ABC, Generic[ConfigT]):
     """The memory of one trajectory.
 

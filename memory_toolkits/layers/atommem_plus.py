@@ -14,10 +14,9 @@ from memory_toolkits.layers.atommem.writing.extraction import (
     extraction_forecast,
     extraction_identity,
 )
-from memory_toolkits.layers.hybrid.config import HybridConfig, Weight
-from memory_toolkits.layers.hybrid.layer import TurnPair, TurnRanker, embedding_usage
+from memory_toolkits.layers.hybrid.layer import HybridConfig, TurnPair, TurnRanker, Weight
 from memory_toolkits.layers.hybrid.store import Entry
-from memory_toolkits.layers.interface.base import Forecast, Workload
+from memory_toolkits.layers.interface.base import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.config import Affects
 from memory_toolkits.layers.interface.services import Services
 

@@ -4,9 +4,9 @@ import re
 from datetime import datetime, timedelta
 
 from memory_toolkits.core.types import Turn
-from memory_toolkits.layers.classic.memgpt import prompts as memgpt
-from memory_toolkits.layers.classic.memgpt.context import NEW_MARK
-from memory_toolkits.layers.classic.memorybank import prompts as memorybank
+from memory_toolkits.layers.classic import memorybank
+from memory_toolkits.layers.classic.memgpt import config as memgpt
+from memory_toolkits.layers.classic.memgpt.stores import NEW_MARK
 from memory_toolkits.layers.classic.readagent import prompts as readagent
 from tests.support.mock_server import Reply, error_reply
 

@@ -8,15 +8,21 @@ import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
+from types import SimpleNamespace
 
-from memory_toolkits.core.errors import FatalError, ItemError, MemtkError, missing_extra
-from memory_toolkits.core.results import Usage
+from memory_toolkits.core.errors import (
+    FatalError,
+    ItemError,
+    MemtkError,
+    import_extra,
+    missing_extra,
+)
 from memory_toolkits.core.types import Memory, Turn, format_time
 from memory_toolkits.inference_utils.backend import CHAT, Json
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.sdk_hook.patches import attached, replace
 from memory_toolkits.layers.adapters.route import Route
-from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.services import Services
 
 _TOOL_CHECKS = 2
@@ -195,18 +201,24 @@ def tool_names(body: Json) -> list[str]:
     return [tool["function"]["name"] for tool in body.get("tools") or []]
 
 
-def chat_forecast(model: str | None, operation: str, calls: int, read: int, written: int) -> Usage:
-    return Usage(
-        model=model or "",
-        operation=operation,
-        calls=calls,
-        input_tokens=read,
-        output_tokens=written,
-        estimated=True,
-    )
+# Kuzu reserves 8 TiB of address space per database unless told otherwise, and its threads return
+# rows in any order, which would reach the prompts.
+_LIMITS = {"max_db_size": 2**33, "buffer_pool_size": 2**29, "max_num_threads": 1}
+_STORAGE_FAULTS = ("IO exception", "Buffer manager exception")
 
 
-def embedding_forecast(config: LayerConfig, tokens: int) -> Usage:
-    return Usage(
-        model=config.embedder_name(), operation="embed", embedding_tokens=tokens, estimated=True
-    )
+def limited_kuzu(extra: str) -> SimpleNamespace:
+    """Stands in for the `kuzu` module in a library that opens its own database."""
+    kuzu = import_extra("kuzu", extra)
+    return SimpleNamespace(**{**vars(kuzu), "Database": partial(kuzu.Database, **_LIMITS)})
+
+
+@contextmanager
+def storage_faults_are_fatal() -> Iterator[None]:
+    """A full disk must not pass for a fault of one turn."""
+    try:
+        yield
+    except RuntimeError as error:
+        if str(error).startswith(_STORAGE_FAULTS):
+            raise FatalError(f"The graph database failed: {error}") from error
+        raise

@@ -8,15 +8,28 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from memory_toolkits.core.errors import ItemError
+from memory_toolkits.core.results import Usage
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.layers.amem import prompts
-from memory_toolkits.layers.amem.config import AMemConfig
-from memory_toolkits.layers.amem.forecast import forecast
 from memory_toolkits.layers.amem.notes import Note, NoteStore
 from memory_toolkits.layers.amem.replies import STRENGTHEN, UPDATE_NEIGHBOR, NoteEvolution
-from memory_toolkits.layers.amem.steps import DESCRIBE, EVOLVE, Steps, allowed_actions, labelled
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.amem.steps import (
+    DESCRIBE,
+    EVOLVE,
+    REWRITE,
+    AMemConfig,
+    Steps,
+    allowed_actions,
+    labelled,
+)
+from memory_toolkits.layers.interface.base import (
+    Forecast,
+    MemoryLayer,
+    Workload,
+    chat_usage,
+    embedding_usage,
+)
 from memory_toolkits.layers.interface.services import Services
 
 _BLOCK = 32  # Notes whose texts are embedded in one batch.
@@ -97,7 +110,15 @@ class AMem(MemoryLayer[AMemConfig]):
 
     @classmethod
     def forecast(cls, config: AMemConfig, workload: Workload) -> Forecast:
-        return forecast(config, workload)
+        turns = len(workload.turns)
+        note = workload.turn_tokens / max(turns, 1) + _DESCRIPTION + _LABELS
+        follows_links = config.expand_links and config.generate_links
+        notes_shown = min(turns, workload.top_k * (1 + _LINKED_PER_HIT * follows_links))
+        return Forecast(
+            context_tokens=round(notes_shown * note),
+            construction=_construction_usage(config, workload, note),
+            search=_search_usage(config, workload),
+        )
 
     def _add(self, note: Note) -> None:
         note.id = f"note-{len(self.store.notes) + 1}"
@@ -177,3 +198,40 @@ def _strengthen(note: Note, neighbors: dict[str, Note], decision: NoteEvolution)
     labels = (f"N{label.split()[-1].lstrip('Nn')}" for label in decision.connections)
     note.links = list(dict.fromkeys(neighbors[label].id for label in labels if label in neighbors))
     note.tags = decision.tags or note.tags
+
+
+# Assumed sizes, in tokens, of what the model writes.
+_CONTEXT, _TERMS, _JSON = 24, 14, 16
+_DESCRIPTION = _CONTEXT + 2 * _TERMS
+_LABELS = 12  # Of a note's fields, or of the messages of a request.
+_LINKED_PER_HIT = 1.5  # Not counting those already listed.
+
+
+def _construction_usage(config: AMemConfig, workload: Workload, note: float) -> list[Usage]:
+    turns = len(workload.turns)
+    content = sum(workload.count_tokens(turn.spoken) for turn in workload.turns)
+    read = turns * (workload.count_tokens(prompts.DESCRIBE) + _LABELS) + content
+    usage = [chat_usage(config.llm_model, DESCRIBE, turns, read, turns * (_DESCRIPTION + _JSON))]
+    embedded = (content + turns * (_DESCRIPTION + _LABELS)) * (1 + config.update_neighbors)
+    if config.evolves and turns > 1:
+        calls = turns - 1
+        neighbors = sum(min(stored, config.neighbors) for stored in range(turns))
+        instructions = workload.count_tokens(prompts.evolve_instructions(allowed_actions(config)))
+        written = calls * (2 * _JSON + 2 * _TERMS * config.generate_links)
+        written += neighbors * (_CONTEXT + _TERMS) * config.update_neighbors
+        read = round(calls * (instructions + _LABELS + note) + neighbors * note)
+        usage.append(chat_usage(config.llm_model, EVOLVE, calls, read, written))
+        embedded += content
+    return [*usage, embedding_usage(config, embedded)]
+
+
+def _search_usage(config: AMemConfig, workload: Workload) -> list[Usage]:
+    if not config.rewrite_query:
+        return [embedding_usage(config, workload.question_tokens)]
+    calls = workload.questions
+    read = calls * (workload.count_tokens(prompts.REWRITE) + _LABELS) + workload.question_tokens
+    written = calls * (_TERMS + _JSON // 2)
+    return [
+        chat_usage(config.llm_model, REWRITE, calls, read, written),
+        embedding_usage(config, calls * _TERMS),
+    ]

@@ -5,15 +5,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-import numpy as np
 from pydantic import BaseModel
 
 from memory_toolkits.core.errors import WorkspaceError
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import format_time
 from memory_toolkits.inference_utils.backend import Vectors
+from memory_toolkits.layers.vectors import VectorIndex
 
-_NOTES_FILE, _VECTORS_FILE = "notes.json", "vectors.npy"
+_NOTES_FILE = "notes.json"
 
 
 @dataclass
@@ -60,33 +60,21 @@ class NoteStore:
         self.evolutions = 0
         self._rows: dict[str, int] = {}
         self._stale: set[str] = set()  # Revised since they were embedded.
-        self._buffer: Vectors = np.empty((0, 0), dtype=np.float32)
+        self.index = VectorIndex()
 
     def __getitem__(self, note_id: str) -> Note:
         return self.notes[self._rows[note_id]]
 
-    @property
-    def vectors(self) -> Vectors:
-        return self._buffer[: len(self.notes)]
-
     def add(self, note: Note, vector: Vectors) -> None:
-        row = len(self.notes)
-        if row == len(self._buffer):
-            self._buffer = np.resize(self._buffer, (2 * row + 1, len(vector)))
-        self._buffer[row] = vector
-        self._rows[note.id] = row
+        self.index.add(vector[None])
+        self._rows[note.id] = len(self.notes)
         self.notes.append(note)
 
     def nearest(self, vector: Vectors, k: int) -> list[Note]:
-        """Best first; of two equally near notes, the older."""
-        if not self.notes:
-            return []
-        # Unlike `@`, this gives equal rows exactly equal scores, wherever they lie.
-        cosines = np.einsum("ij,j->i", self.vectors, vector)
-        return [self.notes[row] for row in np.argsort(-cosines, kind="stable")[:k]]
+        return [self.notes[row] for row, _ in self.index.nearest(vector, k)]
 
     def similarity(self, note: Note, vector: Vectors) -> float:
-        return float(self.vectors[self._rows[note.id]] @ vector)
+        return float(self.index.rows[self._rows[note.id]] @ vector)
 
     def revise(self, note: Note, context: str, tags: list[str]) -> None:
         """The note shows its new text at once, but keeps its vector until `refresh`."""
@@ -99,20 +87,20 @@ class NoteStore:
 
     def refresh(self, notes: list[Note], vectors: Vectors) -> None:
         for note, vector in zip(notes, vectors, strict=True):
-            self._buffer[self._rows[note.id]] = vector
+            self.index.rows[self._rows[note.id]] = vector
             self._stale.discard(note.id)
 
     def save(self, folder: Path) -> None:
         saved = _Saved(notes=self.notes, evolutions=self.evolutions, stale=sorted(self._stale))
         (folder / _NOTES_FILE).write_bytes(to_json(saved.model_dump(mode="json")))
-        np.save(folder / _VECTORS_FILE, self.vectors, allow_pickle=False)
+        self.index.save(folder)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         store = cls()
         try:
             saved = _Saved.model_validate(from_json((folder / _NOTES_FILE).read_bytes()))
-            vectors = np.load(folder / _VECTORS_FILE, allow_pickle=False)
+            vectors = VectorIndex.load(folder).rows
             for note, vector in zip(saved.notes, vectors, strict=True):
                 store.add(note, vector)
         except (OSError, ValueError, EOFError) as error:

@@ -4,10 +4,9 @@ from collections.abc import Collection
 from pathlib import Path
 
 from memory_toolkits.core.types import Memory, Query, Turn
-from memory_toolkits.layers.baselines.turn_store import load_turns, save_turns, turn_memory
+from memory_toolkits.layers.baselines.turn_store import TurnStore, turn_memory
 from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
 from memory_toolkits.layers.interface.config import LayerConfig
-from memory_toolkits.layers.interface.services import Services
 
 _TYPICAL_EVIDENCE_TURNS = 2
 
@@ -44,19 +43,11 @@ class NoMemory(MemoryLayer[ControlConfig]):
         return Forecast(context_tokens=0)
 
 
-class Oracle(MemoryLayer[ControlConfig]):
+class Oracle(TurnStore[ControlConfig]):
     """What it scores when shown exactly the gold evidence, which the harness supplies."""
 
     config_class = ControlConfig
     control = True
-    supports_checkpoints = True
-
-    def __init__(self, config: ControlConfig, services: Services) -> None:
-        super().__init__(config, services)
-        self._turns: list[Turn] = []
-
-    def add_message(self, turn: Turn) -> None:
-        self._turns.append(turn)
 
     def retrieve(self, query: Query, k: int) -> list[Memory]:
         """A query alone says nothing of the evidence."""
@@ -65,18 +56,6 @@ class Oracle(MemoryLayer[ControlConfig]):
     def reveal(self, evidence: Collection[str]) -> list[Memory]:
         """All of these turns, in time order and whatever k is."""
         return [turn_memory(turn, None) for turn in self._turns if turn.id in evidence]
-
-    def stored_memories(self) -> list[Memory]:
-        return [turn_memory(turn, None) for turn in self._turns]
-
-    def stored_source_ids(self) -> set[str]:
-        return {turn.id for turn in self._turns}
-
-    def save_memory(self, folder: Path) -> None:
-        save_turns(folder, self._turns)
-
-    def load_memory(self, folder: Path) -> None:
-        self._turns = load_turns(folder)
 
     @classmethod
     def forecast(cls, config: ControlConfig, workload: Workload) -> Forecast:

@@ -7,10 +7,9 @@ from typing import Annotated
 from pydantic import Field
 
 from memory_toolkits.core.types import Memory, Query, Turn
-from memory_toolkits.layers.baselines.turn_store import load_turns, save_turns, turn_memory
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.baselines.turn_store import TurnStore, turn_memory
+from memory_toolkits.layers.interface.base import Forecast, Workload
 from memory_toolkits.layers.interface.config import Affects, LayerConfig
-from memory_toolkits.layers.interface.services import Services
 
 
 class FullContextConfig(LayerConfig):
@@ -21,32 +20,18 @@ class FullContextConfig(LayerConfig):
         return False
 
 
-class FullContext(MemoryLayer[FullContextConfig]):
+class FullContext(TurnStore[FullContextConfig]):
     config_class = FullContextConfig
-    supports_checkpoints = True
-
-    def __init__(self, config: FullContextConfig, services: Services) -> None:
-        super().__init__(config, services)
-        self._turns: list[Turn] = []
 
     def add_message(self, turn: Turn) -> None:
-        self._turns.append(turn)
+        super().add_message(turn)
         vars(self).pop("_history", None)
 
     def retrieve(self, query: Query, k: int) -> list[Memory]:
         return list(self._history)
 
-    def stored_memories(self) -> list[Memory]:
-        return [turn_memory(turn, None) for turn in self._turns]
-
-    def stored_source_ids(self) -> set[str]:
-        return {turn.id for turn in self._turns}
-
-    def save_memory(self, folder: Path) -> None:
-        save_turns(folder, self._turns)
-
     def load_memory(self, folder: Path) -> None:
-        self._turns = load_turns(folder)
+        super().load_memory(folder)
         vars(self).pop("_history", None)
 
     @cached_property

@@ -10,9 +10,8 @@ from graphiti_core.llm_client.client import LLMClient
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.providers.in_process.reranker import relevance
 from memory_toolkits.inference_utils.sdk_hook.patches import attached
-from memory_toolkits.layers.graphiti.config import GraphitiConfig
 from memory_toolkits.layers.graphiti.graph import Graph
-from memory_toolkits.layers.graphiti.step import GraphitiStep
+from memory_toolkits.layers.graphiti.step import GraphitiConfig, GraphitiStep
 from memory_toolkits.layers.interface.services import Services
 
 

@@ -18,7 +18,7 @@ from graphiti_core.nodes import EntityNode, EpisodicNode
 from graphiti_core.utils.bulk_utils import add_nodes_and_edges_bulk
 
 from memory_toolkits.inference_utils.backend import Json
-from memory_toolkits.layers.adapters.embedded_kuzu import storage_faults_are_fatal
+from memory_toolkits.layers.adapters.third_party import storage_faults_are_fatal
 
 GROUP = "memory"  # Without a group, the library never looks an entity up by its exact name.
 

@@ -1,9 +1,9 @@
-"""The Graphiti layer."""
+"""The Graphiti layer, and the turns behind its facts and summaries."""
 
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,15 +11,68 @@ from typing import Any, ClassVar
 
 from memory_toolkits.core.errors import import_extra, missing_extra
 from memory_toolkits.core.storage import from_json, to_json
-from memory_toolkits.core.types import Memory, Query, Turn
+from memory_toolkits.core.types import Memory, Query, Turn, format_time
+from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.providers.in_process.reranker import load_reranker
 from memory_toolkits.layers.adapters.third_party import Origin, importing_with, installed_version
-from memory_toolkits.layers.graphiti.config import GraphitiConfig
-from memory_toolkits.layers.graphiti.forecast import forecast_graphiti
-from memory_toolkits.layers.graphiti.sources import Sources
-from memory_toolkits.layers.graphiti.step import TAMED, GraphitiStep
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.graphiti.step import TAMED, GraphitiConfig, GraphitiStep, turn_number
+from memory_toolkits.layers.interface.base import (
+    Forecast,
+    MemoryLayer,
+    Workload,
+    chat_usage,
+    embedding_usage,
+)
 from memory_toolkits.layers.interface.services import Services
+
+# Tokens. The prompts are the library's own text and schemas; the rest are assumptions.
+_ENTITIES_PROMPT, _FACTS_PROMPT, _RESOLVE_FACT_PROMPT = 2100, 1980, 940
+_RESOLVE_ENTITIES_PROMPT, _SUMMARY_PROMPT = 850, 700
+_FACT, _EXTRACTED_FACT, _LISTED_FACT, _SHOWN_FACT = 16, 75, 26, 45
+_EXTRACTED_ENTITY, _LISTED_ENTITY, _SUMMARY, _SHOWN_SUMMARY, _VERDICT = 20, 45, 200, 90, 15
+_FACTS_PER_TOKEN = 1 / 35
+_EARLIER_TURNS, _CANDIDATE_FACTS, _CANDIDATE_ENTITIES = 10, 12, 20
+_SHARE_WITH_NEW_ENTITY, _SHARE_SUMMARISED = 0.7, 0.25
+
+
+@dataclass
+class Sources:
+    turns: list[Origin] = field(default_factory=list)  # One for each turn, lost ones too.
+    # By entity: its summary, and the turns that have written to it since it was last rewritten.
+    summaries: dict[str, tuple[str, list[str]]] = field(default_factory=dict)
+
+    @classmethod
+    def from_json(cls, saved: Json) -> "Sources":
+        return cls([*map(Origin.from_json, saved["turns"])], saved["summaries"])
+
+    def cite(self, entity: Any, turn_id: str) -> None:
+        summary, turn_ids = self.summaries.get(entity.uuid, ("", []))
+        if entity.summary != summary:
+            kept = turn_ids if entity.summary.startswith(summary) else []
+            self.summaries[entity.uuid] = entity.summary, [*dict.fromkeys([*kept, turn_id])]
+
+    def fact(self, fact: Any, score: float | None = None) -> Memory:
+        turns = [self.turns[turn_number(episode)] for episode in fact.episodes]
+        turn_ids = tuple(turn_id for turn in turns for turn_id in turn.turn_ids)
+        said = Origin(turn_ids, turns[-1].speaker, turns[-1].time).memory(fact.fact, score)
+        if turns[-1].time:
+            ends = {"from": fact.valid_at, "until": fact.invalid_at}
+            span = " ".join(f"{word} {_day(time)}" for word, time in ends.items() if time)
+            validity = f" (valid {span})" if span else ""
+        else:  # Its dates are reckoned from a made-up one.
+            validity = " (no longer valid)" if fact.invalid_at else ""
+        return Memory(said.content, said.shown + validity, score, turn_ids)
+
+    def entity(self, entity: Any, score: float | None = None) -> Memory:
+        _, turn_ids = self.summaries.get(entity.uuid, ("", []))
+        shown = f"About {entity.name}: {' '.join(entity.summary.split())}"
+        return Memory(entity.summary, shown, score, tuple(turn_ids), ranked=False)
+
+
+def _day(time: datetime) -> str:
+    """Without the weekday and hour, which a model makes up for a date such as `in 2019`."""
+    return format_time(time).partition(" ")[2].partition(",")[0]
+
 
 _STATE = "graphiti.json"
 _UNDATED_START = datetime(2000, 1, 1)
@@ -136,4 +189,38 @@ class Graphiti(MemoryLayer[GraphitiConfig]):
 
     @classmethod
     def forecast(cls, config: GraphitiConfig, workload: Workload) -> Forecast:
-        return forecast_graphiti(config, workload)
+        turns = len(workload.turns)
+        if not turns:
+            return Forecast(0)
+        facts = round(workload.turn_tokens * _FACTS_PER_TOKEN)
+        per_turn = facts / turns
+        # Most prompts hold the turn and those before it.
+        seen = 1 + sum(min(earlier, _EARLIER_TURNS) for earlier in range(turns)) / turns
+        talk = seen * workload.turn_tokens / turns
+        rivals = min(facts / 2, _CANDIDATE_FACTS) * _LISTED_FACT
+        namesakes = min(facts / 2, _CANDIDATE_ENTITIES) * _LISTED_ENTITY
+        calls = {  # How many, and the tokens that each reads and writes.
+            "extract_entities": (
+                turns,
+                _ENTITIES_PROMPT + talk,
+                (1 + per_turn) * _EXTRACTED_ENTITY,
+            ),
+            "resolve_entities": (
+                turns * _SHARE_WITH_NEW_ENTITY,
+                _RESOLVE_ENTITIES_PROMPT + talk + namesakes,
+                (1 + per_turn) * _EXTRACTED_ENTITY,
+            ),
+            "extract_facts": (turns, _FACTS_PROMPT + talk, per_turn * _EXTRACTED_FACT),
+            "resolve_fact": (facts, _RESOLVE_FACT_PROMPT + rivals, _VERDICT),
+            "summarise": (turns * _SHARE_SUMMARISED, _SUMMARY_PROMPT + talk + _SUMMARY, _SUMMARY),
+        }
+        construction = [
+            chat_usage(config.llm_model, operation, n, n * read, n * written)
+            for operation, (n, read, written) in calls.items()
+        ]
+        shown = min(workload.top_k, facts) if workload.top_k >= 0 else facts
+        return Forecast(
+            shown * (_SHOWN_FACT + config.entity_summaries * _SHOWN_SUMMARY),
+            [*construction, embedding_usage(config, facts * _FACT)],
+            [embedding_usage(config, workload.question_tokens)],
+        )

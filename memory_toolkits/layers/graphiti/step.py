@@ -1,4 +1,4 @@
-"""One turn in Graphiti: its calls, its ids, and what it loses."""
+"""Graphiti's settings, and one turn in it: its calls, its ids, and what it loses."""
 
 import asyncio
 import itertools
@@ -6,16 +6,31 @@ import logging
 import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack
-from typing import Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.sdk_hook.patches import SharedPatch, attached, replace
-from memory_toolkits.layers.adapters.embedded_kuzu import limited_kuzu
-from memory_toolkits.layers.adapters.third_party import LibraryStep, ToolCheck, count_logged_losses
+from memory_toolkits.layers.adapters.third_party import (
+    LibraryStep,
+    ToolCheck,
+    count_logged_losses,
+    limited_kuzu,
+)
+from memory_toolkits.layers.interface.config import Affects, LayerConfig
 from memory_toolkits.layers.interface.services import Services
+
+
+class GraphitiConfig(LayerConfig):
+    max_tokens: int = Field(default=4096, ge=1)  # Of a reply.
+    entity_summaries: Annotated[bool, Affects.SEARCH] = True  # k of them, on top of the k facts.
+    reranker: Annotated[str | None, Affects.SEARCH] = None  # A local cross-encoder.
+
+    def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
+        return stage == "construction"
+
 
 _ID_BITS = 48
 

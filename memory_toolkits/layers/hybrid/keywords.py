@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from memory_toolkits.layers.hybrid.scores import Scores
+from memory_toolkits.layers.hybrid.store import Scores
 
 # Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean: spaces do not set their words apart.
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7af"

@@ -4,29 +4,83 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
+from pydantic import Field, field_validator
 
-from memory_toolkits.core.errors import ItemError, missing_extra
-from memory_toolkits.core.results import Usage
+from memory_toolkits.core.errors import ItemError, did_you_mean, missing_extra
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.inference_utils.providers.in_process.reranker import load_reranker, relevance
 from memory_toolkits.layers.baselines.turn_store import turn_memory
-from memory_toolkits.layers.hybrid.config import HybridConfig
 from memory_toolkits.layers.hybrid.keywords import KeywordIndex, Vocabulary
-from memory_toolkits.layers.hybrid.scores import Indexes, Scores, best_first, standardise
-from memory_toolkits.layers.hybrid.signals import Signals
-from memory_toolkits.layers.hybrid.store import PASSAGE_CHARACTERS, Entry, Store, passages
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.hybrid.signals import Signals, standardise
+from memory_toolkits.layers.hybrid.store import (
+    PASSAGE_CHARACTERS,
+    Entry,
+    Indexes,
+    Scores,
+    Store,
+    passages,
+)
+from memory_toolkits.layers.interface.base import (
+    Forecast,
+    MemoryLayer,
+    Workload,
+    embedding_usage,
+)
+from memory_toolkits.layers.interface.config import ADDED_LATER, Affects, LayerConfig
 from memory_toolkits.layers.interface.services import Services
+from memory_toolkits.layers.vectors import best_first
 
-ConfigT = TypeVar("ConfigT", bound=HybridConfig)
+Weight = Annotated[float, Field(ge=0, le=1000), Affects.SEARCH]
+
+
+class HybridConfig(LayerConfig):
+    """A turn's score is the weighted sum of its signals. A weight of 0 turns a signal off."""
+
+    # These signals are in standard deviations.
+    sentence_weight: Weight = 1.0
+    turn_weight: Weight = 1.25
+    keyword_weight: Weight = 0.75
+    neighbour_weight: Weight = 0.75
+    session_weight: Weight = 0.75
+    novelty_weight: Weight = 0.75
+    # These run from 0 to 1.
+    speaker_weight: Weight = 5.0
+    date_weight: Weight = 8.0
+    event_weight: Annotated[Weight, ADDED_LATER] = 1.25
+
+    # Within the sentence signal: for a sentence about its speaker, and against a question.
+    self_report_bonus: Annotated[Weight, ADDED_LATER] = 0.6
+    mask_speakers: Annotated[bool, Affects.SEARCH] = True  # Embed a question without their names.
+    language: Annotated[str, Affects.SEARCH] = "english"  # Of stems and stop words, or "none".
+
+    rerank: Annotated[bool, Affects.SEARCH] = False
+    reranker: Annotated[str, Affects.SEARCH] = "cross-encoder/ms-marco-MiniLM-L6-v2"
+    rerank_depth: Annotated[int, Field(ge=1), Affects.SEARCH] = 20
+    rerank_weight: Weight = 2.0
+
+    @field_validator("language")
+    @classmethod
+    def _known_language(cls, language: str) -> str:
+        import Stemmer
+
+        known = [*Stemmer.algorithms(), "none"]
+        if language.lower() not in known:
+            hint = did_you_mean(language, known) or f" Choose from {', '.join(known)}."
+            raise ValueError(f"there is no stemmer for '{language}'.{hint}")
+        return language.lower()
+
+
 TurnPair = tuple[Turn | None, Turn]  # The turn before, and the turn.
 
 _TURNS_A_BATCH = 64  # Between reports of progress.
 _LENGTH_OF_RETRIEVED = 1.3  # Against the mean turn: informative turns are longer.
+
+
+ConfigT = TypeVar("ConfigT", bound=HybridConfig)
 
 
 class TurnRanker(MemoryLayer[ConfigT]):
@@ -86,7 +140,7 @@ class TurnRanker(MemoryLayer[ConfigT]):
         self._store.save(folder)
 
     def load_memory(self, folder: Path) -> None:
-        self._store.load(folder)
+        self._store = Store.load(folder)
         self._latest = self._store.entries[-1].turn if self._store.entries else None
         self._indexes = None
 
@@ -177,9 +231,3 @@ class HybridRAG(TurnRanker[HybridConfig]):
     """Turns ranked by meaning, words, neighbourhood, speaker and date, with no LLM call."""
 
     config_class = HybridConfig
-    supports_checkpoints = True
-
-
-def embedding_usage(config: HybridConfig, tokens: int) -> Usage:
-    model = config.embedder_name()
-    return Usage(model=model, operation="embed", embedding_tokens=tokens, estimated=True)

@@ -3,21 +3,17 @@
 import re
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.layers.hybrid.keywords import KeywordIndex, Vocabulary, with_pairs
-from memory_toolkits.layers.hybrid.scores import (
-    Scores,
-    best_by_group,
-    standardise,
-    standardise_apart,
-)
+from memory_toolkits.layers.hybrid.periods import Timeline
 from memory_toolkits.layers.hybrid.speakers import Speakers
-from memory_toolkits.layers.hybrid.store import Entry, Store, is_question
-from memory_toolkits.layers.hybrid.timeline import Timeline
+from memory_toolkits.layers.hybrid.store import Entry, Indexes, Scores, Store, is_question
 
 # An answer follows the words that raise its topic more often than it comes before them.
 _TURNS_BEFORE, _TURNS_AFTER = 2, 1
@@ -107,3 +103,27 @@ def _novelty(turns: Sequence[Turn], documents: Sequence[list[str]]) -> Scores:
         novelty[index] = np.log1p(len(set(terms) - seen))
         seen.update(terms)
     return standardise_apart(novelty, np.array([turn.speaker for turn in turns], dtype=object))
+
+
+_ROUNDING_NOISE = 1e-6
+
+
+def standardise(scores: Scores) -> Scores:
+    """Scores in standard deviations from their mean, so that unlike signals can be added."""
+    spread = float(scores.std()) if len(scores) else 0.0
+    return (scores - scores.mean()) / spread if spread > _ROUNDING_NOISE else np.zeros(len(scores))
+
+
+def standardise_apart(scores: Scores, groups: NDArray[Any]) -> Scores:
+    """Each score in standard deviations among those of its own group."""
+    standardised = np.zeros(len(scores))
+    for group in set(groups.tolist()):
+        standardised[groups == group] = standardise(scores[groups == group])
+    return standardised
+
+
+def best_by_group(scores: Scores, groups: Indexes, size: int) -> Scores:
+    """The highest score in each of `size` groups. An empty group gets minus infinity."""
+    best = np.full(size, -np.inf)
+    np.maximum.at(best, groups, scores)
+    return best

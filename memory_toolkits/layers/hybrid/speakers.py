@@ -7,7 +7,7 @@ import numpy as np
 
 from memory_toolkits.core.types import Turn
 from memory_toolkits.layers.hybrid.keywords import UNSPACED
-from memory_toolkits.layers.hybrid.scores import Scores
+from memory_toolkits.layers.hybrid.store import Scores
 
 _LETTER = rf"[^\W{UNSPACED}]"
 _MODAL = "(?:can|could|would|will|should)"

@@ -5,14 +5,20 @@ import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Turn
 from memory_toolkits.inference_utils.backend import Vectors
-from memory_toolkits.layers.hybrid.scores import Indexes, Scores
+from memory_toolkits.layers.vectors import VectorIndex
+
+Scores = NDArray[np.float64]  # One for each turn or text.
+Indexes = NDArray[np.intp]
+
 
 PASSAGE_CHARACTERS = 800  # A small embedder reads about this much and ignores the rest.
 _OPENING_CHARACTERS = 400
@@ -81,11 +87,13 @@ _KINDS = ("turn", "sentence", "fact")
 
 
 class Store:
-    """Row `i` of `vectors` embeds a text of kind `kinds[i]` from entry `owners[i]`."""
+    """Row `i` of the index embeds a text of kind `_kinds[i]` from entry `_owners[i]`."""
 
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        self._batches: list[dict[str, np.ndarray]] = []
+        self._index = VectorIndex()
+        self._owners: Indexes = np.zeros(0, dtype=np.intp)
+        self._kinds: Indexes = np.zeros(0, dtype=np.intp)
 
     def add(self, entries: Sequence[Entry], embed: Callable[[list[str]], Vectors]) -> None:
         rows = [
@@ -96,18 +104,16 @@ class Store:
         ]
         if rows:
             texts, owners, kinds = zip(*rows, strict=True)
-            vectors = embed(list(texts))
-            self._batches.append(
-                {"vectors": vectors, "owners": np.array(owners), "kinds": np.array(kinds)}
-            )
+            self._index.add(embed(list(texts)))
+            self._owners = np.append(self._owners, owners)
+            self._kinds = np.append(self._kinds, kinds)
             self.entries += entries
 
     def similarities(self, vector: Vectors) -> dict[str, tuple[Scores, Indexes]]:
         """For each kind of text: every text's cosine with `vector`, and the entry that owns it."""
-        rows = self._rows()
-        cosines = (rows["vectors"] @ vector).astype(np.float64)
-        chosen = {kind: rows["kinds"] == code for code, kind in enumerate(_KINDS)}
-        return {kind: (cosines[mask], rows["owners"][mask]) for kind, mask in chosen.items()}
+        cosines = (self._index.rows @ vector).astype(np.float64)
+        chosen = {kind: self._kinds == code for code, kind in enumerate(_KINDS)}
+        return {kind: (cosines[mask], self._owners[mask]) for kind, mask in chosen.items()}
 
     def save(self, folder: Path) -> None:
         records = [asdict(entry) for entry in self.entries]
@@ -115,17 +121,15 @@ class Store:
             turn["time"] = turn["time"] and turn["time"].isoformat()
         (folder / "turns.json").write_bytes(to_json(records))
         if self.entries:
-            np.savez(folder / "vectors.npz", **self._rows())  # type: ignore[arg-type]
+            path = folder / "vectors.npz"
+            np.savez(path, vectors=self._index.rows, owners=self._owners, kinds=self._kinds)
 
-    def load(self, folder: Path) -> None:
-        self.entries = _ENTRIES.validate_python(from_json((folder / "turns.json").read_bytes()))
-        self._batches = []
-        if self.entries:
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        store = cls()
+        store.entries = _ENTRIES.validate_python(from_json((folder / "turns.json").read_bytes()))
+        if store.entries:
             with np.load(folder / "vectors.npz") as arrays:
-                self._batches = [dict(arrays)]
-
-    def _rows(self) -> dict[str, np.ndarray]:
-        if len(self._batches) > 1:
-            names = self._batches[0]
-            self._batches = [{n: np.concatenate([b[n] for b in self._batches]) for n in names}]
-        return self._batches[0]
+                store._index.add(arrays["vectors"])
+                store._owners, store._kinds = arrays["owners"], arrays["kinds"]
+        return store

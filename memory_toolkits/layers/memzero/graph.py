@@ -11,8 +11,12 @@ from memory_toolkits.core.errors import ItemError
 from memory_toolkits.core.types import Memory, Turn
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.sdk_hook.patches import attached
-from memory_toolkits.layers.adapters.embedded_kuzu import storage_faults_are_fatal
-from memory_toolkits.layers.adapters.third_party import LibraryStep, Origin, as_item_error
+from memory_toolkits.layers.adapters.third_party import (
+    LibraryStep,
+    Origin,
+    as_item_error,
+    storage_faults_are_fatal,
+)
 from memory_toolkits.layers.memzero.library import USER_ID
 
 _Triple = tuple[str, str, str]

@@ -4,21 +4,58 @@ import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field, field_validator
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.adapters.third_party import Origin, ToolCheck, installed_version
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.interface.base import (
+    Forecast,
+    MemoryLayer,
+    Workload,
+    chat_usage,
+    embedding_usage,
+)
+from memory_toolkits.layers.interface.config import Affects, LayerConfig
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.memzero import library
-from memory_toolkits.layers.memzero.config import MemZeroConfig, MemZeroGraphConfig
-from memory_toolkits.layers.memzero.forecast import forecast_mem0
 from memory_toolkits.layers.memzero.graph import Graph
-from memory_toolkits.layers.memzero.library import USER_ID, is_additive, mem0_version
+from memory_toolkits.layers.memzero.library import (
+    USER_ID,
+    export_points,
+    import_points,
+    is_additive,
+    mem0_version,
+)
 from memory_toolkits.layers.memzero.step import Mem0Step, extraction_prompt
-from memory_toolkits.layers.memzero.vectors import export_points, import_points
+
+
+class MemZeroConfig(LayerConfig):
+    enable_graph: bool = False
+    graph_store_provider: Annotated[Literal["kuzu"] | None, Affects.NOTHING] = None
+    graph_store_config: Annotated[dict[str, Any], Affects.NOTHING] = Field(default_factory=dict)
+
+    @field_validator("graph_store_config")
+    @classmethod
+    def _only_a_path(cls, store: dict[str, Any]) -> dict[str, Any]:
+        # `db` is accepted and unused, like `save_dir`: each trajectory gets a database of its own.
+        if unknown := sorted(set(store) - {"db"}):
+            raise ValueError(f"the embedded kuzu store has no setting {', '.join(unknown)}")
+        return store
+
+    def uses_tools(self) -> bool:
+        return self.enable_graph
+
+    def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
+        return stage == "construction" or self.enable_graph
+
+
+class MemZeroGraphConfig(MemZeroConfig):
+    enable_graph: bool = True
+
 
 _STATE, _VECTORS, _ENTITY_VECTORS = "mem0.json", "memories.npy", "entities.npy"
 _SESSION_SCOPE = f"user_id={USER_ID}"  # 2.x files its recent messages under this.
@@ -156,9 +193,9 @@ class MemZero(MemoryLayer[MemZeroConfig]):
             _check_additive(config)
             identity["search_signals"] = library.search_signals()
         elif config.enable_graph:
-            identity["kuzu"] = installed_version("kuzu", "mem0")
+            identity["kuzu"] = installed_version("kuzu", "mem0-graph")
             identity["graph_method"] = 2  # Raise it when a change moves the graph alone.
-            installed_version("rank-bm25", "mem0")
+            installed_version("rank-bm25", "mem0-graph")
         return identity
 
     @classmethod
@@ -179,7 +216,7 @@ class MemZero(MemoryLayer[MemZeroConfig]):
 
     @classmethod
     def forecast(cls, config: MemZeroConfig, workload: Workload) -> Forecast:
-        return forecast_mem0(config, workload)
+        return _forecast(config, workload)
 
 
 class MemZeroGraph(MemZero):
@@ -214,3 +251,48 @@ def _check_additive(config: MemZeroConfig) -> None:
             "mem0ai would download spaCy's English model in mid-run. Install it first: "
             "python -m spacy download en_core_web_sm"
         )
+
+
+# Tokens. The prompts are the library's own text and tool schemas; the rest are assumptions.
+_EXTRACT_PROMPT, _UPDATE_PROMPT, _ADDITIVE_PROMPT = 900, 1520, 7700
+_ENTITIES_PROMPT, _RELATIONS_PROMPT, _DELETE_PROMPT = 210, 380, 570
+_FACT, _RELATION, _ENTRY = 16, 10, 32  # An entry is a fact with its id and event, as JSON.
+_SHOWN_FACT = 34
+_FACTS_PER_TOKEN = 1 / 30
+_NEIGHBOURS, _RELATIONS_SEEN, _RECENT_MESSAGE = 10, 60, 80
+
+
+def _forecast(config: MemZeroConfig, workload: Workload) -> Forecast:
+    turns, text = len(workload.turns), workload.turn_tokens
+    facts = round(text * _FACTS_PER_TOKEN)
+    neighbours = turns * _NEIGHBOURS * _ENTRY
+    embedded = facts * _FACT
+    if is_additive():
+        recent = 10 * min(text, turns * _RECENT_MESSAGE)
+        calls = {"extract": (turns * _ADDITIVE_PROMPT + text + neighbours + recent, facts * _ENTRY)}
+        embedded += text
+    else:
+        entries = neighbours + facts * _ENTRY
+        calls = {
+            "extract": (turns * _EXTRACT_PROMPT + text, facts * _FACT),
+            "update": (turns * _UPDATE_PROMPT + entries, entries),
+        }
+    k = workload.top_k if workload.top_k >= 0 else facts
+    context = min(k, facts) * _SHOWN_FACT
+    search = [embedding_usage(config, workload.question_tokens)]
+    if config.enable_graph:
+        seen = turns * _RELATIONS_SEEN * _RELATION
+        calls["graph_entities"] = (turns * _ENTITIES_PROMPT + text, facts * _ENTRY)
+        calls["graph_relations"] = (turns * _RELATIONS_PROMPT + text, facts * _ENTRY)
+        calls["graph_delete"] = (turns * _DELETE_PROMPT + text + seen, turns * _ENTRY)
+        context += min(k, facts) * _RELATION
+        asked = workload.questions
+        prompts = asked * _ENTITIES_PROMPT + workload.question_tokens
+        search.append(
+            chat_usage(config.llm_model, "graph_entities", asked, prompts, asked * _ENTRY)
+        )
+    construction = [
+        chat_usage(config.llm_model, operation, turns, *tokens)
+        for operation, tokens in calls.items()
+    ]
+    return Forecast(context, [*construction, embedding_usage(config, embedded)], search)

@@ -1,22 +1,26 @@
-"""Imports mem0ai and opens a `Memory` that touches nothing outside its scratch folder."""
+"""Imports mem0ai, opens a `Memory` inside a scratch folder, and saves its qdrant collections."""
 
 import importlib
 import importlib.util
 import logging
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
+
 from memory_toolkits.core.errors import import_extra
+from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.sdk_hook.hook import INERT_URL
 from memory_toolkits.inference_utils.sdk_hook.patches import SharedPatch, replace
-from memory_toolkits.layers.adapters.embedded_kuzu import limited_kuzu
 from memory_toolkits.layers.adapters.third_party import (
     count_logged_losses,
     importing_with,
     installed_version,
+    limited_kuzu,
 )
 from memory_toolkits.layers.interface.services import Services
 
@@ -81,7 +85,9 @@ def _tame(undo: ExitStack) -> None:
 
 
 def _limit_kuzu(undo: ExitStack) -> None:
-    replace(undo, importlib.import_module("mem0.memory.kuzu_memory"), "kuzu", limited_kuzu("mem0"))
+    replace(
+        undo, importlib.import_module("mem0.memory.kuzu_memory"), "kuzu", limited_kuzu("mem0-graph")
+    )
 
 
 TAMED = SharedPatch(_tame)
@@ -111,3 +117,38 @@ def open_memory(services: Services, model: str, dimensions: int, *, graph: bool)
     store = {"provider": "kuzu", "config": {"db": str(services.scratch / "graph.kuzu")}}
     with _LIMITED_KUZU:
         return Memory.from_config({**settings, "graph_store": store})
+
+
+_DENSE = ""  # Qdrant's name for the unnamed vector.
+
+
+def export_points(store: Any, vectors_file: Path, ids: Sequence[str] | None = None) -> list[Json]:
+    """Write the dense vectors, and return the rest of each point, in the order of `ids`."""
+    client, name = store.client, store.collection_name
+    points, _ = client.scroll(name, limit=client.count(name).count + 1, with_vectors=True)
+    if ids is not None:  # Scrolling follows the random ids, but the order breaks ties in a search.
+        by_id = {point.id: point for point in points}
+        points = [by_id[point_id] for point_id in ids]
+    named = [p.vector if isinstance(p.vector, dict) else {_DENSE: p.vector} for p in points]
+    np.save(vectors_file, np.array([vectors[_DENSE] for vectors in named], dtype=np.float32))
+    return [
+        {
+            "id": point.id,
+            "payload": point.payload,
+            "sparse": {key: one.model_dump() for key, one in vectors.items() if key != _DENSE},
+        }
+        for point, vectors in zip(points, named, strict=True)
+    ]
+
+
+def import_points(store: Any, vectors_file: Path, saved: Sequence[Json]) -> None:
+    from qdrant_client.models import PointStruct
+
+    points = [
+        PointStruct(
+            id=point["id"], payload=point["payload"], vector={_DENSE: dense, **point["sparse"]}
+        )
+        for point, dense in zip(saved, np.load(vectors_file).tolist(), strict=True)
+    ]
+    if points:
+        store.client.upsert(store.collection_name, points)

@@ -112,7 +112,7 @@ def test_save_and_load_keep_links_vectors_and_the_counter(server, make_layer, tm
     for layer in saved, loaded:
         layer.add_messages(history[9:])
     assert loaded.store.notes == saved.store.notes
-    assert np.array_equal(loaded.store.vectors, saved.store.vectors)
+    assert np.array_equal(loaded.store.index.rows, saved.store.index.rows)
 
 
 @pytest.mark.parametrize("name", ["notes.json", "vectors.npy"])
@@ -171,16 +171,16 @@ def test_a_refusal_to_evolve_ignores_the_rest(build):
 def test_a_note_is_embedded_with_its_final_tags(build):
     layer = build(evolution("strengthen", tags=["kennel"]))
     assert layer.store.notes[3].text.endswith("Tags: kennel")
-    assert np.allclose(layer.store.vectors[3], embed(layer.store.notes[3].text))
+    assert np.allclose(layer.store.index.rows[3], embed(layer.store.notes[3].text))
 
 
 @pytest.mark.parametrize("threshold", [1, 2])
 def test_a_revised_note_keeps_its_vector_until_consolidation(build, threshold):
     layer = build(evolution("update_neighbor", neighbor_tags=[["pets"]]), evo_threshold=threshold)
     fresh = embed(layer.store.notes[1].text)
-    assert np.allclose(layer.store.vectors[1], fresh) == (threshold == 1)
+    assert np.allclose(layer.store.index.rows[1], fresh) == (threshold == 1)
     layer.finish()
-    assert np.allclose(layer.store.vectors[1], fresh)
+    assert np.allclose(layer.store.index.rows[1], fresh)
 
 
 @pytest.mark.parametrize("links", [True, False])
@@ -267,7 +267,7 @@ def test_running_ahead_builds_the_same_memory_with_the_same_prompts(server, make
     batched.add_messages(history)
     assert sorted(request.prompt for request in server.chats) == prompts
     assert batched.store.notes == stepwise.store.notes
-    assert np.array_equal(batched.store.vectors, stepwise.store.vectors)
+    assert np.array_equal(batched.store.index.rows, stepwise.store.index.rows)
     calls = {usage.operation: usage.calls for usage in batched.services.scope.usage()}
     assert calls == {"describe": 40, "evolve": 39, "embed": 0}
 

@@ -9,8 +9,12 @@ import pytest
 
 from memory_toolkits.layers.atommem import AtomMemConfig
 from memory_toolkits.layers.atommem.reading.edges import Channels, Edges, Links
-from memory_toolkits.layers.atommem.reading.graph import local_graph
-from memory_toolkits.layers.atommem.reading.walk import restart_shares, transitions, walk
+from memory_toolkits.layers.atommem.reading.graph import (
+    local_graph,
+    restart_shares,
+    transitions,
+    walk,
+)
 from memory_toolkits.layers.atommem.storage.records import Event, Fact, Source
 from memory_toolkits.layers.atommem.storage.store import Store
 

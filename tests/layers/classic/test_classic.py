@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import memory_toolkits
 from memory_toolkits.core.types import Query
 from memory_toolkits.inference_utils.accounting.tokens import TokenCounter
-from memory_toolkits.layers.classic.fitting import pack, split_text
+from memory_toolkits.layers.classic.shared import pack, split_text
 from memory_toolkits.layers.interface.settings import make_config, read_config_file
 from memory_toolkits.layers.registry import find_layer
 from tests.support.classic_replies import DONE, FILTERED, calls, chat

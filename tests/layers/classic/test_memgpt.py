@@ -6,7 +6,7 @@ import pytest
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Query
 from memory_toolkits.layers.classic.memgpt import MemGPT
-from memory_toolkits.layers.classic.memgpt.prompts import WARNING
+from memory_toolkits.layers.classic.memgpt.config import WARNING
 from tests.support.classic_replies import DONE, FILTERED, TOO_LONG, calls, chat, step_of
 from tests.support.mock_server import Reply
 

@@ -4,8 +4,7 @@ from dataclasses import replace
 import pytest
 
 from memory_toolkits.core.types import Query
-from memory_toolkits.layers.classic.memorybank import MemoryBank
-from memory_toolkits.layers.classic.memorybank.days import exchanges
+from memory_toolkits.layers.classic.memorybank import MemoryBank, exchanges
 from tests.support.classic_replies import FILTERED, chat
 
 

@@ -6,7 +6,7 @@ import pytest
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.layers.hybrid import HybridRAG
-from memory_toolkits.layers.hybrid.config import HybridConfig
+from memory_toolkits.layers.hybrid.layer import HybridConfig
 from memory_toolkits.layers.interface.config import Affects
 from tests.support.harness import MODELS, leaderboard_rows
 from tests.support.mock_server import error_reply

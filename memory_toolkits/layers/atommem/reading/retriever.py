@@ -12,7 +12,12 @@ from memory_toolkits.layers.atommem.asking import Asker
 from memory_toolkits.layers.atommem.config import AtomMemConfig
 from memory_toolkits.layers.atommem.dates import day_of
 from memory_toolkits.layers.atommem.reading.edges import Edges, Links
-from memory_toolkits.layers.atommem.reading.graph import local_graph
+from memory_toolkits.layers.atommem.reading.graph import (
+    local_graph,
+    restart_shares,
+    transitions,
+    walk,
+)
 from memory_toolkits.layers.atommem.reading.intent import Intent, read_intent
 from memory_toolkits.layers.atommem.reading.recall import Filter, Recall, fillers, recall
 from memory_toolkits.layers.atommem.reading.recollection import (
@@ -21,7 +26,6 @@ from memory_toolkits.layers.atommem.reading.recollection import (
     Recollection,
     Trace,
 )
-from memory_toolkits.layers.atommem.reading.walk import restart_shares, transitions, walk
 from memory_toolkits.layers.atommem.storage.records import Event, Version
 from memory_toolkits.layers.atommem.storage.store import Store
 from memory_toolkits.layers.atommem.storage.table import Mask, Vector

@@ -6,11 +6,11 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from memory_toolkits.core.errors import InputError
 from memory_toolkits.layers.atommem.config import AtomMemConfig
 from memory_toolkits.layers.atommem.dates import periods_holding
 from memory_toolkits.layers.atommem.storage.records import Event, Fact, Profile
 from memory_toolkits.layers.atommem.words import fold_names
+from memory_toolkits.layers.vectors import VectorIndex, best_first
 
 Vector = NDArray[np.float32]  # Of length one.
 Scores = NDArray[np.floating[Any]]  # By row.
@@ -52,7 +52,7 @@ class Table(Generic[RecordT]):
     def __init__(self) -> None:
         self.rows: list[RecordT] = []
         self.row_of: dict[str, int] = {}
-        self._matrix: Vector = np.zeros((0, 0), dtype=np.float32)  # With room to grow.
+        self._index = VectorIndex()
         self._keywords, self._people, self._periods = _Postings(), _Postings(), _Postings()
 
     def __len__(self) -> int:
@@ -69,22 +69,21 @@ class Table(Generic[RecordT]):
 
     @property
     def vectors(self) -> Vector:
-        return self._matrix[: len(self)]
+        return self._index.rows
 
     def vector(self, record_id: str) -> Vector:
-        return np.array(self._matrix[self.row_of[record_id]], dtype=np.float32)
+        return np.array(self.vectors[self.row_of[record_id]], dtype=np.float32)
 
     def put(self, record: RecordT, vector: Vector | None = None) -> None:
         """Add a record, or replace the one with its id. Without a vector it keeps the old one."""
         row = self.row_of.setdefault(record.id, len(self))
         if row == len(self):
             assert vector is not None
-            if row == len(self._matrix):
-                self._matrix = np.resize(self._matrix, (max(16, 2 * row), len(vector)))
+            self._index.add(vector[None])
             self.rows.append(record)
         self.rows[row] = record
         if vector is not None:
-            self._matrix[row] = vector
+            self.vectors[row] = vector
         self._keywords.put(row, record.keywords)
         people, periods = _labels(record)
         self._people.put(row, people)
@@ -97,16 +96,7 @@ class Table(Generic[RecordT]):
         return table
 
     def cosine(self, vector: Vector) -> Scores:
-        if not self.rows:
-            return np.zeros(0)
-        if len(vector) != self._matrix.shape[1]:
-            raise InputError(
-                f"The embedder gives {len(vector)} dimensions and this memory holds "
-                f"{self._matrix.shape[1]}. Use the embedder that built it."
-            )
-        # Unlike `@`, this starts no threads and gives equal rows exactly equal scores.
-        products: Scores = np.einsum("ij,j->i", self.vectors, vector)
-        return products
+        return self._index.cosines(vector)
 
     def hybrid(self, vector: Vector, keywords: Sequence[str], config: AtomMemConfig) -> Scores:
         """The paper's H: a weighted sum of the cosine and the keywords' Jaccard index."""
@@ -136,7 +126,7 @@ class Table(Generic[RecordT]):
         rows = np.flatnonzero(among)
         if 0 < count < len(rows):
             rows = rows[scores[rows] >= np.partition(scores[rows], -count)[-count]]
-        rows = rows[np.argsort(-scores[rows], kind="stable")[:count]]
+        rows = rows[best_first(scores[rows])[:count]]
         return {self.rows[row].id: float(scores[row]) for row in rows}
 
 

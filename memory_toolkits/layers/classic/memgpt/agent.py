@@ -11,10 +11,8 @@ from memory_toolkits.core.errors import TOO_LONG, ItemError
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.inference_utils.backend import CHAT, Json
 from memory_toolkits.inference_utils.replies import find_json_object, read_reply
-from memory_toolkits.layers.classic.fitting import split_turn
 from memory_toolkits.layers.classic.memgpt.config import EVICTED, WARN_AT, MemGPTConfig
-from memory_toolkits.layers.classic.memgpt.context import Entry
-from memory_toolkits.layers.classic.memgpt.stores import Stores
+from memory_toolkits.layers.classic.memgpt.stores import Entry, Stores
 from memory_toolkits.layers.classic.memgpt.tools import (
     ALL_TOOLS,
     SEARCH_TOOLS,
@@ -22,7 +20,7 @@ from memory_toolkits.layers.classic.memgpt.tools import (
     Refused,
     Tool,
 )
-from memory_toolkits.layers.classic.records import ids_of, posed, transcript
+from memory_toolkits.layers.classic.shared import ids_of, posed, split_turn, transcript
 from memory_toolkits.layers.interface.services import Services
 
 _SUMMARY_TOKENS = 256

@@ -12,10 +12,9 @@ from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, WithJ
 from memory_toolkits.core.types import Memory
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.replies import strict_schema
-from memory_toolkits.layers.classic.fitting import split_text
 from memory_toolkits.layers.classic.memgpt.config import RESULTS_A_PAGE, MemGPTConfig
 from memory_toolkits.layers.classic.memgpt.stores import Note, Stores
-from memory_toolkits.layers.classic.records import ids_of
+from memory_toolkits.layers.classic.shared import ids_of, split_text
 from memory_toolkits.layers.interface.services import Services
 
 
@@ -140,7 +139,7 @@ class ArchivalInsert(_Write):
             stores.messages[n - 1] for n in self.messages if 0 < n <= len(stores.messages)
         )
         texts = split_text(self.content, desk.config.passage_tokens, services.count_tokens)
-        stores.index.rows += list(services.embedder.embed(texts))
+        stores.index.add(services.embedder.embed(texts))
         stores.notes += [Note(text, cited or desk.new_ids) for text in texts]
         return "Saved."
 

@@ -1,28 +1,138 @@
-"""Keeps pages with their gists, and returns the gists with a few pages opened."""
+"""Returns the gists of all pages, with a few opened that the model has chosen by their gists."""
 
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import BaseModel, BeforeValidator, Field
 
+from memory_toolkits.core.errors import TOO_LONG, ItemError
 from memory_toolkits.core.types import Memory, Query, Turn
-from memory_toolkits.layers.classic.readagent.config import ReadAgentConfig
-from memory_toolkits.layers.classic.readagent.forecast import forecast
-from memory_toolkits.layers.classic.readagent.look_up import LookUp
-from memory_toolkits.layers.classic.readagent.pages import Page, Paginator, write_gist
-from memory_toolkits.layers.classic.records import State, ids_of, transcript
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.classic.readagent.pages import (
+    Number,
+    Page,
+    Paginator,
+    ReadAgentConfig,
+    count_words,
+    write_gist,
+)
+from memory_toolkits.layers.classic.shared import ClassicLayer, State, ids_of, posed, transcript
+from memory_toolkits.layers.interface.base import Forecast, Workload
 from memory_toolkits.layers.interface.services import Services
+
+# Assumed of the model.
+_GIST_SHARE = 0.2  # Of its page's tokens.
+_PAGES_OPENED = 3
+_REPLY_TOKENS = 10
+
+_HEADING_TOKENS, _CLOSING_TOKENS = 20, 25  # Of a gist, and around a question.
+
+
+Chooser = Callable[[Sequence[Page]], list[Page]]
+
+
+class PageChoice(BaseModel):
+    pages: Annotated[
+        list[Number], BeforeValidator(lambda v: [v] if isinstance(v, int | str) else v or [])
+    ]
+
+
+class LookUp:
+    """One question's."""
+
+    def __init__(
+        self,
+        config: ReadAgentConfig,
+        services: Services,
+        query: Query,
+        most: int,
+        count_tokens: Callable[[str], int],
+    ) -> None:
+        self._config, self._services = config, services
+        self._query, self._most, self._count_tokens = query, most, count_tokens
+        self._was_split = False
+
+    def choose(self, pages: Sequence[Page]) -> list[Page]:
+        is_parallel = self._config.look_up == "parallel"
+        chosen = self._within_window(pages, self._at_once if is_parallel else self._one_by_one)
+        if self._was_split:
+            detail = f"the gists of {len(pages):,} pages do not fit one prompt"
+            self._services.record_fallback("look_up_split", self._query.text, detail)
+        return chosen
+
+    def _within_window(self, pages: Sequence[Page], choose: Chooser) -> list[Page]:
+        """If the gists are too many, each half names its best pages, and those are chosen from."""
+        size = sum(self._count_tokens(page.shown(is_open=False)) for page in pages)
+        if size <= self._config.context_window or len(pages) == 1:
+            try:
+                return choose(pages)
+            except ItemError as error:
+                if error.kind not in TOO_LONG or len(pages) == 1:
+                    return self._failed(error)
+        self._was_split = True
+        halves = pages[: len(pages) // 2], pages[len(pages) // 2 :]
+        early, late = self._services.map(lambda h: self._within_window(h, self._at_once), halves)
+        shortlist = sorted(early + late, key=lambda page: page.number)
+        if len(shortlist) <= self._most:
+            return shortlist
+        try:
+            return choose(shortlist)
+        except ItemError as error:
+            self._failed(error)
+            return shortlist[-self._most :]
+
+    def _at_once(self, pages: Sequence[Page]) -> list[Page]:
+        return self._ask("look_up", pages, [], f"Most pages to choose: {self._most}")[: self._most]
+
+    def _one_by_one(self, pages: Sequence[Page]) -> list[Page]:
+        opened: list[Page] = []
+        while len(opened) < min(self._most, len(pages)):
+            numbers = ", ".join(str(page.number) for page in opened) or "none"
+            try:
+                named = self._ask("look_up_next", pages, opened, f"Open pages: {numbers}")
+            except ItemError as error:
+                if not opened:
+                    raise
+                named = self._failed(error)
+            if not named:
+                break
+            opened.append(named[0])
+        return opened
+
+    def _ask(
+        self, operation: str, pages: Sequence[Page], opened: list[Page], closing: str
+    ) -> list[Page]:
+        open_numbers = {page.number for page in opened}
+        closed = {page.number: page for page in pages if page.number not in open_numbers}
+
+        def check(reply: PageChoice) -> None:
+            if reply.pages and closed.keys().isdisjoint(reply.pages):
+                raise ValueError(f"there is no gist of page {reply.pages[0]} to open")
+
+        # The question comes last, so that servers can cache the gists.
+        texts = [page.shown(is_open=page.number in open_numbers) for page in pages]
+        reply = self._services.llm.ask_json(
+            "\n\n".join([*texts, f"{posed(self._query)}\n{closing}"]),
+            PageChoice,
+            operation=operation,
+            system=self._config.prompts[operation],
+            check=check,
+            max_tokens=128,
+        )
+        return [closed[number] for number in dict.fromkeys(reply.pages) if number in closed]
+
+    def _failed(self, error: ItemError) -> list[Page]:
+        self._services.record_fallback("look_up_failed", self._query.text, str(error))
+        return []
 
 
 class _Book(State):
     pages: list[Page] = Field(default_factory=list)
 
 
-class ReadAgent(MemoryLayer[ReadAgentConfig]):
+class ReadAgent(ClassicLayer[ReadAgentConfig]):
     config_class = ReadAgentConfig
-    always_ranks = True
     concurrent_retrieval = True
 
     def __init__(self, config: ReadAgentConfig, services: Services) -> None:
@@ -78,12 +188,32 @@ class ReadAgent(MemoryLayer[ReadAgentConfig]):
         return {turn.id for page in self.pages for turn in page.turns}
 
     @classmethod
-    def identity(cls, config: ReadAgentConfig) -> dict[str, Any]:
-        return {"prompts": config.prompts}
-
-    @classmethod
     def forecast(cls, config: ReadAgentConfig, workload: Workload) -> Forecast:
-        return forecast(config, workload)
+        words = sum(count_words(turn.dated) for turn in workload.turns)
+        if not words:
+            return Forecast(0)
+        instructions = {name: workload.count_tokens(text) for name, text in config.prompts.items()}
+        pages = max(1, round(2 * words / (config.min_words + config.max_words)))
+        page = workload.turn_tokens / pages
+        gist = page * _GIST_SHARE
+        stretch = workload.turn_tokens * min(1, 1.1 * config.max_words / words)
+        construction = [
+            config.usage("paginate", pages - 1, instructions["paginate"] + stretch, _REPLY_TOKENS),
+            config.usage("gist", pages, instructions["gist"] + page, gist),
+        ]
+
+        most = min(config.max_pages, workload.top_k, pages)
+        opened = min(most, _PAGES_OPENED)
+        gists = pages * (gist + _HEADING_TOKENS)
+        read = gists + _CLOSING_TOKENS + workload.question_tokens / max(workload.questions, 1)
+        operation, calls = "look_up", min(most, 1)
+        if config.look_up == "sequential":
+            operation, calls = "look_up_next", min(most, opened + 1)
+            read += (calls - 1) / 2 * (page - gist)
+        read += instructions[operation]
+        search = [config.usage(operation, calls * workload.questions, read, _REPLY_TOKENS)]
+        context = min(gists + opened * (page - gist), max(config.context_window, opened * page))
+        return Forecast(round(context), construction, search)
 
     def _append(self, pages: list[list[Turn]]) -> None:
         for turns in pages:

@@ -1,29 +1,153 @@
-"""The LangMem layer."""
+"""LangMem, on the langmem library."""
 
+import itertools
+import json
 import threading
+import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from types import SimpleNamespace
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import Field, model_validator
 
-from memory_toolkits.core.errors import import_extra
+from memory_toolkits.core.errors import ItemError, import_extra
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Memory, Query, Turn
+from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.sdk_hook.hook import INERT_URL
+from memory_toolkits.inference_utils.sdk_hook.patches import SharedPatch, attached, replace
 from memory_toolkits.layers.adapters.third_party import (
+    LibraryStep,
     Origin,
     ToolCheck,
-    chat_forecast,
-    embedding_forecast,
+    count_logged_losses,
     installed_version,
+    message_of,
+    missed_tool_call,
+    tool_names,
 )
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.interface.base import (
+    Forecast,
+    MemoryLayer,
+    Workload,
+    chat_usage,
+    embedding_usage,
+)
+from memory_toolkits.layers.interface.config import Affects, LayerConfig
 from memory_toolkits.layers.interface.services import Services
-from memory_toolkits.layers.langmem.config import LangMemConfig
-from memory_toolkits.layers.langmem.step import TAMED, LangMemStep
+
+_FEWEST_LOOKED_UP = 4
+
+
+class LangMemConfig(LayerConfig):
+    query_limit: int = Field(default=5, ge=1)  # Stored memories shown with each new turn.
+    query_model: str | None = None  # Writes the searches for them. Unset, the turn is the search.
+    enable_inserts: bool = True
+    enable_deletes: bool = True
+    retriever_dim: Annotated[int | None, Affects.NOTHING] = None  # The embedder decides.
+
+    @model_validator(mode="after")
+    def _looks_up_memories(self) -> Self:
+        if self.query_limit < _FEWEST_LOOKED_UP and not self.query_model:
+            raise ValueError(
+                f"with a query_limit below {_FEWEST_LOOKED_UP} and no query_model, "
+                "langmem never looks at its stored memories"
+            )
+        return self
+
+    def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
+        return stage == "construction"
+
+    def uses_tools(self) -> bool:
+        return True
+
+    def other_chat_models(self) -> list[str]:
+        return [self.query_model] if self.query_model else []
+
+
+_MAX_ATTEMPTS = 3
+
+
+class LangMemStep(LibraryStep):
+    def __init__(
+        self,
+        services: Services,
+        turn_id: str,
+        turn_number: int,
+        tool_check: ToolCheck,
+        other_models: Collection[str],
+    ) -> None:
+        super().__init__(services, turn_id, tool_check, other_models)
+        self._seed = f"{services.trajectory_id}/{turn_number}"
+        self._ids = itertools.count()
+        self._attempts = 0
+
+    def next_id(self) -> uuid.UUID:
+        return uuid.uuid5(uuid.NAMESPACE_OID, f"{self._seed}/{next(self._ids)}")
+
+    def chat(self, route: str, body: Json) -> Json:
+        tools = tool_names(body)
+        operation = _operation(tools)
+        try:
+            if operation == "manage":
+                self._count_attempt()
+            reply = self.send(route, body, operation)
+        except ItemError as error:
+            if operation == "repair":  # trustcall gives up on that one memory.
+                self.lose("dropped_memory", str(error))
+            else:  # It would add the error to the prompt and try again, dozens of times.
+                self.fail(error)
+            raise
+        if problem := _unlogged_loss(body, reply, tools if operation == "query" else None):
+            self.lose("skipped_lookup" if operation == "query" else "dropped_memory", problem)
+        return reply
+
+    def _count_attempt(self) -> None:
+        self._attempts += 1
+        if self._attempts > _MAX_ATTEMPTS:
+            raise ItemError("unusable_reply", f"No usable tool call in {_MAX_ATTEMPTS} attempts.")
+
+
+def _operation(tools: list[str]) -> str:
+    if "search_memory" in tools:
+        return "query"
+    return "repair" if "PatchFunctionErrors" in tools else "manage"
+
+
+def _unlogged_loss(body: Json, reply: Json, allowed_tools: list[str] | None) -> str | None:
+    calls = [call["function"] for call in message_of(reply).get("tool_calls") or []]
+    if missed_tool_call(body, reply):
+        return "The reply calls no tool."
+    for call in calls:
+        if allowed_tools is not None and call["name"] not in allowed_tools:
+            return f"The reply calls an unknown tool, {call['name']}."
+        try:
+            json.loads(call["arguments"], strict=False)
+        except (TypeError, ValueError):
+            return f"The arguments of {call['name']} are not JSON."
+    return None
+
+
+def _repeatable_uuid4() -> uuid.UUID:
+    steps = attached(LangMemStep)
+    return steps[0].next_id() if steps else uuid.uuid4()
+
+
+def _tame(undo: ExitStack) -> None:
+    from langmem.knowledge import extraction
+
+    repeatable = SimpleNamespace(**{**vars(uuid), "uuid4": _repeatable_uuid4})
+    replace(undo, extraction, "uuid", repeatable)
+    count_logged_losses(undo, "extraction", lambda record: "dropped_memory")  # trustcall's logger
+
+
+TAMED = SharedPatch(_tame)
+
 
 _STATE, _VECTORS = "langmem.json", "memories.npy"
 _NAMESPACE = ("memories",)  # Each trajectory has a store of its own.
@@ -167,13 +291,13 @@ class LangMem(MemoryLayer[LangMemConfig]):
         listed = sum(min(stored, config.query_limit) for stored in range(turns))
         read = turns * _PROMPT + text + listed * _LISTED_MEMORY
         construction = [
-            chat_forecast(config.llm_model, "manage", turns, read, turns * (_MEMORY + _TOOL_CALL)),
-            embedding_forecast(config, text + turns * _MEMORY),
+            chat_usage(config.llm_model, "manage", turns, read, turns * (_MEMORY + _TOOL_CALL)),
+            embedding_usage(config, text + turns * _MEMORY),
             *(
-                chat_forecast(name, "query", turns, turns * _QUERY_PROMPT + text, turns * _MEMORY)
+                chat_usage(name, "query", turns, turns * _QUERY_PROMPT + text, turns * _MEMORY)
                 for name in config.other_chat_models()
             ),
         ]
         shown = min(workload.top_k, turns) if workload.top_k >= 0 else turns
-        search = [embedding_forecast(config, workload.question_tokens)]
+        search = [embedding_usage(config, workload.question_tokens)]
         return Forecast(shown * (_MEMORY + 18), construction, search)

@@ -11,11 +11,32 @@ values = st.recursive(
 )
 
 
+words = st.lists(st.text("abAB", min_size=1, max_size=3), min_size=1, max_size=8)
+
+
+@given(words, words, st.sampled_from(["", " ", "\n "]), st.booleans())
+def test_a_description_keeps_the_first_spelling_of_each_term(keywords, tags, padding, as_text):
+    def written(terms):
+        padded = [f"{padding}{term}{padding}" for term in ["", *terms]]
+        return ",".join(padded) if as_text else padded
+
+    reply = {"keywords": written(keywords), "context": f"A{padding} trip.", "tags": written(tags)}
+    description = NoteDescription.model_validate(reply)
+    assert description.context == "A trip."
+    for found, terms in (description.keywords, keywords), (description.tags, tags):
+        folded = [term.lower() for term in terms]
+        assert found == [term for i, term in enumerate(terms) if term.lower() not in folded[:i]]
+
+
 @given(st.fixed_dictionaries(dict.fromkeys(NoteDescription.model_fields, values)))
 def test_any_description_is_refused_or_has_clean_distinct_terms(reply):
     try:
         description = NoteDescription.model_validate(reply)
     except ValidationError:
+        lists = reply["keywords"], reply["tags"]
+        is_well_formed = all(isinstance(each, list | str) for each in lists)
+        has_context = isinstance(reply["context"], str) and reply["context"].strip()
+        assert not (is_well_formed and has_context)
         return
     for terms in description.keywords, description.tags:
         assert len({term.casefold() for term in terms}) == len(terms)

@@ -74,5 +74,9 @@ WORDS = "last next past the 999 0 a years days ago weekend friday may 31 2024 - 
 
 
 @given(st.lists(st.sampled_from(WORDS.split()) | st.text(max_size=4)), st.dates())
-def test_any_text_on_any_day_gives_ordered_periods(words, today):
-    assert all(first <= last for first, last in find_periods(" ".join(words), today, [today.year]))
+def test_any_text_on_any_day_gives_ordered_periods_and_hides_no_date(words, today):
+    text = f"On 3 February 2021; {' '.join(words)}; and today"
+    periods = find_periods(text, today, [today.year])
+    assert (date(2021, 2, 3), date(2021, 2, 3)) in periods
+    assert (today, today) in periods
+    assert all(first <= last for first, last in periods)

@@ -48,7 +48,7 @@ $(VENV)/.local: pyproject.toml envs/constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml envs/constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(PIP) --editable ".[local,plots,server,mcp,mem0,langmem,graphiti,cluster,train,parquet,dev]"
+	$(PIP) --editable ".[local,plots,server,mcp,mem0-graph,langmem,graphiti,cluster,train,parquet,dev]"
 	@touch $@ $(VENV)/.local
 
 $(VOCABULARY): | $(BIN)/python

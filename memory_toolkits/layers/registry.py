@@ -28,7 +28,7 @@ BUILT_IN = {
     "NoMemory": "memory_toolkits.layers.baselines.controls:NoMemory",
     "Oracle": "memory_toolkits.layers.baselines.controls:Oracle",
 }
-_ALIASES = {"Mem0": "MemZero", "Mem0Graph": "MemZeroGraph", "AMEM": "A-MEM"}
+_ALIASES = {"Mem0": "MemZero", "Mem0Graph": "MemZeroGraph"}
 
 
 def find_layer(name: str) -> tuple[str, type["MemoryLayer[Any]"]]:

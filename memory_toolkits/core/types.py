@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 MONTHS = (
     "January", "February", "March", "April", "May", "June",
     "July", "August", "September", "October", "November", "December",
@@ -14,9 +14,15 @@ MONTHS = (
 
 def format_time(time: datetime) -> str:
     """How every layer shows a time: `Mon 8 May 2023, 13:56`, whatever the locale."""
-    return (
-        f"{_WEEKDAYS[time.weekday()]} {time.day} {MONTHS[time.month - 1]} {time.year}, {time:%H:%M}"
-    )
+    weekday = WEEKDAYS[time.weekday()][:3]
+    return f"{weekday} {time.day} {MONTHS[time.month - 1]} {time.year}, {time:%H:%M}"
+
+
+def spell_day(time: date | None) -> str:
+    """`Monday 8 May 2023`, whatever the locale. The weekday lets a model place "last Friday"."""
+    if time is None:
+        return ""
+    return f"{WEEKDAYS[time.weekday()]} {time.day} {MONTHS[time.month - 1]} {time.year}"
 
 
 @dataclass(frozen=True, slots=True)

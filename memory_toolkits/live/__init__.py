@@ -1,1 +1,1 @@
-"""AtomMem as the memory of a running agent: one durable memory for each user."""
+"""The memory of a running agent: for each user a queue, locks and erasure around a store."""

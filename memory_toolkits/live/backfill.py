@@ -14,20 +14,17 @@ from memory_toolkits.datasets.fields import fold
 from memory_toolkits.datasets.logs import read_log_and_ids
 from memory_toolkits.inference_utils.calls.gateway import GRACE_SECONDS, Gateway
 from memory_toolkits.inference_utils.threads import parallel_map
-from memory_toolkits.layers.atommem import AtomMem
 from memory_toolkits.layers.interface.base import Workload
-from memory_toolkits.live import messages
+from memory_toolkits.live import messages, queue
 from memory_toolkits.live.database import read_meta, transaction, write_meta
 from memory_toolkits.live.identity import ID_COLUMN, check_ids, message_keys
 from memory_toolkits.live.messages import DEFAULT_SPEAKER, NewMessage
 from memory_toolkits.live.opening import Memories, open_memories, require_models
-from memory_toolkits.live.saving import check_embedder
+from memory_toolkits.live.store import check_embedder
 from memory_toolkits.live.tasks import Interrupted
-from memory_toolkits.live.user import STRIKES, UserMemory
+from memory_toolkits.live.user import UserMemory
 from memory_toolkits.planning.forecast import Estimate, Estimates, booked
 from memory_toolkits.stages.progress import Progress
-
-_LABEL = "AtomMem"
 
 
 @dataclass
@@ -74,7 +71,7 @@ def backfill(
         if dry_run:
             result.estimates = _forecast(loads, memories)
         else:
-            require_models(memories.config, memories.resources.settings)
+            require_models(memories.config, memories.resources.settings, memories.store_type)
             workers = num_workers or memories.resources.settings.max_concurrency
             _Loader(memories, result, progress or Progress()).run(loads, workers)
     finally:
@@ -119,6 +116,7 @@ class _Loader:
     def __init__(self, memories: Memories, result: Backfilled, progress: Progress) -> None:
         self._memories, self._result, self._progress = memories, result, progress
         self._at_work: set[UserMemory] = set()
+        self._label = memories.store_type.traits(memories.config).label
         self._stopped = False
         self._changed = threading.Condition()
 
@@ -126,7 +124,7 @@ class _Loader:
         progress = self._progress
         progress.prices = self._memories.resources.prices
         progress.ledger = self._memories.resources.ledger
-        progress.expect(_LABEL, "messages", sum(len(load.unfinished) for load in loads))
+        progress.expect(self._label, "messages", sum(len(load.unfinished) for load in loads))
         longest_first = sorted(loads, key=lambda load: -len(load.unfinished))
         try:
             parallel_map(self._load, longest_first, workers, always_threads=True)
@@ -173,10 +171,10 @@ class _Loader:
         fallbacks_before, steps = Counter(user.contents().fallbacks), 0
         while not self._stopped and _remember_next(user):
             steps += 1
-            self._progress.advance(_LABEL, "messages")
+            self._progress.advance(self._label, "messages")
         if self._stopped:
             return
-        user.flush_profiles()  # As at the end of a history in a run.
+        queue.flush(user)  # As at the end of a history in a run.
         with transaction(user.folder) as database:
             write_meta(database, backfill="finished")
         contents, result = user.contents(), self._result
@@ -188,21 +186,21 @@ class _Loader:
 
 def _remember_next(user: UserMemory) -> bool:
     """Enough attempts to set a hopeless message aside. What outlasts them is an outage."""
-    for _ in range(STRIKES):
+    for _ in range(queue.STRIKES):
         try:
-            return user.remember_next()
+            return queue.remember_next(user)
         except TransientError as error:
             failure = str(error)
     raise FatalError(failure)
 
 
 def _forecast(loads: Sequence[_Load], memories: Memories) -> list[Estimate]:
-    config = memories.config
+    config, store_type = memories.config, memories.store_type
     with Gateway(shared=memories.resources) as gateway:
         estimates = Estimates(gateway)
         count = gateway.token_counter(config.chat_spec(config.llm_model or "")).count
         for turns in filter(None, (load.unfinished for load in loads)):
             workload = Workload(turns, sum(count(turn.dated) for turn in turns), 0, 0, 0, count)
-            usage = AtomMem.forecast(config, workload).construction
-            estimates.add(_LABEL, "construction", booked(usage, config))
+            usage = store_type.forecast(config, workload)
+            estimates.add(store_type.traits(config).label, "construction", booked(usage, config))
         return estimates.totals()

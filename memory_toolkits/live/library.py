@@ -6,7 +6,7 @@ from datetime import date, datetime
 from typing import Any, Self
 
 from memory_toolkits.core.errors import InputError, ItemError
-from memory_toolkits.live import messages
+from memory_toolkits.live import erasure, messages, queue
 from memory_toolkits.live.database import transaction
 from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text, checked_time
 from memory_toolkits.live.opening import open_memories
@@ -44,7 +44,7 @@ class LiveMemory:
         It is stored before any model is called. So after an outage call `catch_up`, or give a
         `key`, which makes adding it again harmless. `ItemError` says that it was set aside.
         """
-        message_id = self._user.accept(self._user.new_message(text, speaker, time, key))
+        message_id = queue.accept(self._user, self._user.new_message(text, speaker, time, key))
         self.catch_up()
         with transaction(self._user.folder) as database:
             message = messages.find(database, message_id)
@@ -87,24 +87,24 @@ class LiveMemory:
     def catch_up(self, *, retry_failed: bool = False) -> None:
         """Remember the messages that a crash or an outage left waiting."""
         if retry_failed:
-            self._user.requeue_failed()
-        while self._user.remember_next():
+            queue.requeue_failed(self._user)
+        while queue.remember_next(self._user):
             pass
 
     def flush_profiles(self) -> None:
         """Work the pending facts into profiles now, without waiting for a full batch."""
-        self._user.flush_profiles()
+        queue.flush(self._user)
 
     def forget(self, record_id: str) -> None:
         """Erase a fact and all that was derived from it, or a message that was set aside."""
         if str(record_id).startswith("M"):
-            self._user.discard_failed(record_id)
+            erasure.discard_failed(self._user, record_id)
         else:
-            self._user.forget_fact(record_id)
+            erasure.forget_fact(self._user, record_id)
 
     def forget_user(self) -> None:
         """Delete this user's files. The memory is then empty, and can be used again."""
-        self._user.forget_user()
+        erasure.forget_user(self._user)
 
     def close(self) -> None:
         """Close the connections. Nothing is lost without it: every change is already saved."""

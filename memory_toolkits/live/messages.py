@@ -11,14 +11,13 @@ from pydantic import BaseModel, Field
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Turn
-from memory_toolkits.layers.atommem.storage.records import id_number
-from memory_toolkits.layers.atommem.words import ROLES
 from memory_toolkits.live.database import Database
 from memory_toolkits.live.views import Recalled
 
 LONGEST_TEXT = 100_000
 LONGEST_NAME = 200
 DEFAULT_SPEAKER = "user"
+_ROLES = ("assistant", "system")  # Any other speaker is a user.
 _ERASE_REPLIES = "UPDATE messages SET reply = '', recalled = NULL WHERE reply IS NOT NULL"
 
 State = Literal["waiting", "remembered", "failed", "forgotten"]
@@ -36,8 +35,8 @@ class Message(BaseModel):
     recalled: Recalled | None = Field(description="What the reply was given.")
 
     def as_turn(self) -> Turn:
-        role = self.speaker.casefold() if self.speaker.casefold() in ROLES else "user"
-        return Turn(self.id, self.speaker, self.text, self.time, role, position=id_number(self.id))
+        role = self.speaker.casefold() if self.speaker.casefold() in _ROLES else "user"
+        return Turn(self.id, self.speaker, self.text, self.time, role, position=number_of(self.id))
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,11 @@ class NewMessage:
             checked_time(time) or datetime.now().astimezone().replace(microsecond=0),
             None if key is None else checked_text(key, "A key", LONGEST_NAME),
         )
+
+
+def number_of(message_id: str) -> int:
+    """`M12` is the twelfth message."""
+    return int(message_id[1:])
 
 
 def checked_text(text: str, subject: str, longest: int) -> str:
@@ -94,12 +98,12 @@ def append(database: Database, new: NewMessage) -> str:
 def attach_reply(database: Database, message_id: str, reply: str, recalled: Recalled) -> None:
     database.execute(
         "UPDATE messages SET reply = ?, recalled = ? WHERE number = ?",
-        [reply, recalled.model_dump_json(), id_number(message_id)],
+        [reply, recalled.model_dump_json(), number_of(message_id)],
     )
 
 
 def find(database: Database, message_id: str) -> Message | None:
-    return next(iter(_select(database, "WHERE number = ?", id_number(message_id))), None)
+    return next(iter(_select(database, "WHERE number = ?", number_of(message_id))), None)
 
 
 def in_state(database: Database, state: State, most: int = -1) -> list[Message]:
@@ -125,7 +129,7 @@ def states_by_key(database: Database) -> dict[str, State]:
 
 def latest(database: Database, count: int, before: str | None = None) -> list[Message]:
     """Oldest first."""
-    end = id_number(before) if before else sys.maxsize
+    end = number_of(before) if before else sys.maxsize
     return _select(database, "WHERE number < ? ORDER BY number DESC LIMIT ?", end, count)[::-1]
 
 
@@ -137,13 +141,13 @@ def count_waiting(database: Database) -> int:
 def set_state(database: Database, message_id: str, state: State, error: str | None = None) -> None:
     database.execute(
         "UPDATE messages SET state = ?, error = ? WHERE number = ?",
-        [state, error, id_number(message_id)],
+        [state, error, number_of(message_id)],
     )
 
 
 def strike(database: Database, message_id: str, *, at_fault: bool) -> int:
     """How many attempts in a row have now failed through the message's own fault."""
-    number = id_number(message_id)
+    number = number_of(message_id)
     database.execute(
         "UPDATE messages SET strikes = (strikes + 1) * ? WHERE number = ?", [at_fault, number]
     )
@@ -164,7 +168,7 @@ def clear_errors(database: Database) -> None:
 
 def discard(database: Database, message_id: str) -> None:
     """The text, and the reply to this very message."""
-    number = id_number(message_id)
+    number = number_of(message_id)
     database.execute(
         "UPDATE messages SET text = '', state = 'forgotten', error = NULL WHERE number = ?",
         [number],
@@ -176,13 +180,13 @@ def erase(database: Database, message_ids: Collection[str]) -> None:
     """Also every reply since the first of them: each was written with the earlier ones in view."""
     for message_id in message_ids:
         discard(database, message_id)
-    database.execute(f"{_ERASE_REPLIES} AND number >= ?", [min(map(id_number, message_ids))])
+    database.execute(f"{_ERASE_REPLIES} AND number >= ?", [min(map(number_of, message_ids))])
 
 
 def count_replies_since(database: Database, message_ids: Collection[str]) -> int:
     """Those that `erase` would take."""
     query = "SELECT count(*) FROM messages WHERE reply != '' AND number >= ?"
-    return int(database.execute(query, [min(map(id_number, message_ids))]).fetchone()[0])
+    return int(database.execute(query, [min(map(number_of, message_ids))]).fetchone()[0])
 
 
 def _select(database: Database, clause: str, *values: str | int | None) -> list[Message]:

@@ -13,11 +13,19 @@ from memory_toolkits.core.validation import validate
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.environment import load_env_file
+from memory_toolkits.inference_utils.model_tables import read_model_tables
+from memory_toolkits.inference_utils.models import Models
+from memory_toolkits.inference_utils.providers.engines import InProcessModels
 from memory_toolkits.inference_utils.settings import GatewaySettings
-from memory_toolkits.layers.atommem import AtomMemConfig
-from memory_toolkits.live.gateways import live_resources
-from memory_toolkits.live.settings import extractor_name, live_config
+from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
+from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.layers.interface.settings import make_config
+from memory_toolkits.live.atommem import AtomMemStore
+from memory_toolkits.live.store import StoreType
 from memory_toolkits.live.user import UserMemory
+
+DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
+_residents = InProcessModels()  # One copy of each for all the memories of this process.
 
 
 class Limits(BaseModel):
@@ -34,11 +42,12 @@ class Limits(BaseModel):
 @dataclass(frozen=True)
 class Memories:
     data_dir: Path
-    config: AtomMemConfig
+    config: LayerConfig
     resources: Resources
+    store_type: StoreType = AtomMemStore
 
     def user(self, user_id: str) -> UserMemory:
-        return UserMemory(self.data_dir, user_id, self.config, self.resources)
+        return UserMemory(self.data_dir, user_id, self.config, self.resources, self.store_type)
 
 
 def open_memories(
@@ -58,11 +67,43 @@ def checked_folder(folder: str | os.PathLike[str]) -> Path:
     return data_dir
 
 
-def require_models(config: AtomMemConfig, limits: GatewaySettings) -> None:
+def require_models(
+    config: LayerConfig, limits: GatewaySettings, store_type: StoreType = AtomMemStore
+) -> None:
     """A missing key, price or extra is named now, and not by the first message."""
-    extractor = config.chat_spec(
-        extractor_name(config), base_url=config.extractor_base_url, api_key=config.extractor_api_key
-    )
+    writers = store_type.traits(config).writers
     with Gateway(limits) as gateway:
-        for model in (config.chat_spec(config.llm_model or ""), extractor, config.embedder_spec()):
+        for model in (config.chat_spec(config.llm_model or ""), *writers, config.embedder_spec()):
             gateway.require(model)
+
+
+class _ApiConfig(BaseModel):
+    api_config_path: Path | None
+
+
+def live_config(settings: Mapping[str, Any], source: str) -> AtomMemConfig:
+    settings = dict(settings)
+    tables = read_model_tables(settings.pop("models", None) or {})
+    given = {"api_config_path": settings.pop("api_config_path", None)}
+    models = Models.read(tables, validate(_ApiConfig, given, source).api_config_path)
+    config = make_config(AtomMem, settings, source, models)
+    assert isinstance(config, AtomMemConfig)
+    if config.facts_dir:
+        raise InputError(f"{source}: a live memory extracts its own facts, so drop 'facts_dir'.")
+    if not config.llm_model:
+        if config.llm_base_url:
+            raise InputError(f"{source}: 'llm_base_url' is set, so name its model in 'llm_model'.")
+        config = config.model_copy(update={"llm_model": DEFAULT_MODEL})
+    extractor = config.extractor_model or config.llm_model or ""
+    if config.extractor_base_url and config.chat_spec(extractor).engine:
+        raise InputError(
+            f"{source}: 'extractor_base_url' is set, so name its model in 'extractor_model'."
+        )
+    return config
+
+
+def live_resources(settings: GatewaySettings, data_dir: Path) -> Resources:
+    """One user's slow endpoint must not hold up the others, so each has its own limit."""
+    resources = Resources(settings, in_process=_residents, limit_each_endpoint=True)
+    resources.keep_ledger(data_dir / "spend", ["live"])
+    return resources

@@ -12,9 +12,9 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 from memory_toolkits.core.errors import InputError, ItemError, MemtkError, WorkspaceError
-from memory_toolkits.live.blame import describe
-from memory_toolkits.live.saving import EmbedderChanged
-from memory_toolkits.live.user import NotFound
+from memory_toolkits.live.erasure import NotFound
+from memory_toolkits.live.queue import describe
+from memory_toolkits.live.store import EmbedderChanged
 from memory_toolkits.server.guard import DOCS_PATH, Access, Guard
 from memory_toolkits.server.routes import health, router
 from memory_toolkits.server.service import Service

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from memory_toolkits.inference_utils.threads import running_ahead
-from memory_toolkits.live.blame import describe
+from memory_toolkits.live.queue import describe
 
 logger = logging.getLogger(__name__)
 

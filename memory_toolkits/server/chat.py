@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from memory_toolkits.core.errors import ItemError
+from memory_toolkits.core.types import spell_day
 from memory_toolkits.inference_utils.backend import CHAT, Json
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.replies import read_reply
-from memory_toolkits.layers.atommem.asking import spell_day
 from memory_toolkits.live.messages import DEFAULT_SPEAKER, Message, NewMessage
 
 MESSAGES_SHOWN = 10

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.inference_utils.endpoints import make_endpoint
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.layers.atommem import AtomMemConfig
+from memory_toolkits.layers.interface.config import LayerConfig
 
 Role = Literal["llm", "extractor"]
 ROLES: tuple[Role, ...] = ("llm", "extractor")
@@ -88,7 +88,7 @@ def lost_keys(choices: Choices, keys: Keys) -> list[Role]:
     return [role for role, endpoint in choices.items() if endpoint.has_key and role not in keys]
 
 
-def with_choices(config: AtomMemConfig, choices: Choices, keys: Keys) -> AtomMemConfig:
+def with_choices(config: LayerConfig, choices: Choices, keys: Keys) -> LayerConfig:
     """A typed endpoint replaces a role's model, address and key together."""
     update: dict[str, object] = {}
     for role in ROLES:

@@ -10,8 +10,8 @@ from pydantic import BaseModel, Field
 
 from memory_toolkits.core.errors import InputError, ItemError, MemtkError, import_extra
 from memory_toolkits.core.version import own_version
-from memory_toolkits.live.blame import describe
 from memory_toolkits.live.library import LiveMemory
+from memory_toolkits.live.queue import describe
 from memory_toolkits.live.views import Fact
 
 if TYPE_CHECKING:

@@ -7,8 +7,14 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 from fastapi.security import HTTPBearer
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.layers.atommem.storage.records import id_number
-from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text, checked_time
+from memory_toolkits.live import erasure
+from memory_toolkits.live.messages import (
+    LONGEST_TEXT,
+    Message,
+    checked_text,
+    checked_time,
+    number_of,
+)
 from memory_toolkits.live.views import Erasure, Recalled
 from memory_toolkits.server.endpoints import TypedEndpoints
 from memory_toolkits.server.schemas import (
@@ -105,7 +111,7 @@ def forget_user(user_id: UserId, service: TheService) -> None:
 @router.delete("/facts/{fact_id}", status_code=204, tags=["forgetting"])
 def forget_fact(user_id: UserId, fact_id: str, service: TheService) -> None:
     """Erase a fact, the messages that stated it, later chat replies and the profiles it shaped."""
-    service.users[user_id].forget_fact(fact_id)
+    erasure.forget_fact(service.users[user_id], fact_id)
 
 
 @router.delete("/messages/{message_id}", status_code=204, tags=["forgetting"])
@@ -116,13 +122,13 @@ def discard_message(
 
     `later_replies` also erases every chat reply since, as any of them may quote it.
     """
-    service.users[user_id].discard_failed(message_id, later_replies=later_replies)
+    erasure.discard_failed(service.users[user_id], message_id, later_replies=later_replies)
 
 
 @router.get("/erasure/{record_id}", tags=["forgetting"])
 def preview_erasure(user_id: UserId, record_id: str, service: TheService) -> Erasure:
     """What would go with a fact, or with a message and its `later_replies`. Erases nothing."""
-    return service.users[user_id].erasure(record_id)
+    return erasure.preview(service.users[user_id], record_id)
 
 
 @router.post("/chat", tags=["chat page"])
@@ -150,7 +156,7 @@ def list_messages(
 ) -> Transcript:
     """The latest messages, or the latest `before` a message, oldest first, with their replies."""
     found = service.users[user_id].latest_messages(last, before)
-    return Transcript(messages=found, earlier=id_number(found[0].id) - 1 if found else 0)
+    return Transcript(messages=found, earlier=number_of(found[0].id) - 1 if found else 0)
 
 
 @router.put("/name", status_code=204, tags=["chat page"])

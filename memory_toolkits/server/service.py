@@ -7,14 +7,13 @@ from pathlib import Path
 
 from memory_toolkits.core.errors import FatalError, WorkspaceError
 from memory_toolkits.inference_utils.settings import GatewaySettings
-from memory_toolkits.layers.atommem import AtomMemConfig
-from memory_toolkits.live import messages
+from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.live import erasure, messages, queue
 from memory_toolkits.live.database import opened, read_meta, transaction
 from memory_toolkits.live.folder import stored_databases
-from memory_toolkits.live.gateways import live_resources
 from memory_toolkits.live.messages import Message, NewMessage
-from memory_toolkits.live.saving import check_embedder
-from memory_toolkits.live.settings import extractor_name
+from memory_toolkits.live.opening import Memories, live_resources
+from memory_toolkits.live.store import check_embedder
 from memory_toolkits.live.tasks import Interrupted, Outdated, Task
 from memory_toolkits.server.backlog import Backlog
 from memory_toolkits.server.chat import MESSAGES_SHOWN, write_reply
@@ -33,7 +32,7 @@ class Service:
     def __init__(
         self,
         data_dir: Path,
-        config: AtomMemConfig,
+        config: LayerConfig,
         limits: GatewaySettings,
         *,
         may_choose_endpoints: bool = True,
@@ -41,7 +40,9 @@ class Service:
         self.config = config
         unfinished = _users_with_waiting_messages(data_dir, config.embedder_name())
         self._resources = live_resources(limits, data_dir)
-        self.users = Users(data_dir, config, self._resources, may_choose=may_choose_endpoints)
+        memories = Memories(data_dir, config, self._resources)
+        self._traits = memories.store_type.traits(config)
+        self.users = Users(memories, may_choose=may_choose_endpoints)
         self._backlog = Backlog(self._remember_next)
         self._reply_seconds = limits.request_timeout
         for user_id in unfinished:
@@ -53,7 +54,7 @@ class Service:
         self._resources.close()
 
     def accept(self, user_id: str, new: NewMessage) -> str:
-        message_id = self.users[user_id].accept(new)
+        message_id = queue.accept(self.users[user_id], new)
         self._backlog.wake(user_id)
         return message_id
 
@@ -72,7 +73,7 @@ class Service:
         return UserState(
             **dict(contents),
             status=status,
-            batch_size=self.config.profile_batch_size,
+            batch_size=self._traits.batch_size,
             busy_seconds=int(user.tasks.seconds(*(("reply", "flush") if activity else ["update"]))),
             reply_seconds=self._reply_seconds,
             lost_keys=lost_keys(*self.users.choices(user_id)),
@@ -98,17 +99,17 @@ class Service:
         with user.busy("updating_memory"), user.tasks.running("flush"):
             if self.users.with_models(user_id).contents().waiting:
                 raise Busy("Messages are still waiting. Flush when the status is idle.")
-            user.flush_profiles()
+            queue.flush(user)
 
     def retry(self, user_id: str) -> None:
-        self.users[user_id].requeue_failed()
+        queue.requeue_failed(self.users[user_id])
         self._try_again(user_id)
 
     def forget_user(self, user_id: str) -> None:
         user = self.users[user_id]
         user.tasks.stop(Interrupted("This user was deleted."))
         with user.turn:
-            user.forget_user()
+            erasure.forget_user(user)
             self.users.drop_keys(user_id)
         self._backlog.wake(user_id, now=True)  # So that the next message inherits no pause.
 
@@ -121,7 +122,7 @@ class Service:
             lost_keys=lost_keys(choices, keys),
             server_models={
                 "llm": self.config.llm_model or "",
-                "extractor": extractor_name(self.config),
+                "extractor": self._traits.extractor,
                 "embedder": self.config.embedder_name(),
             },
             editable=self.users.may_choose,
@@ -150,7 +151,7 @@ class Service:
             recalled = user.recall(new.text, _FACTS_FOR_A_REPLY, speaker=new.speaker, time=new.time)
             earlier = user.latest_messages(MESSAGES_SHOWN)
             with user.services(user.config) as services:
-                temperature = self.config.temperature
+                temperature = self._traits.temperature
                 reply = write_reply(services.llm, new, earlier, recalled.context, temperature)
         finally:
             deadline.cancel()
@@ -167,7 +168,7 @@ class Service:
                 return False
         try:
             with user.tasks.running("update"):  # First, so that no change of endpoints is missed.
-                return self.users.with_models(user_id).remember_next()
+                return queue.remember_next(self.users.with_models(user_id))
         except Interrupted:
             return True
 

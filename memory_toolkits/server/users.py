@@ -6,17 +6,15 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from weakref import WeakValueDictionary
 
 from pydantic import TypeAdapter
 
 from memory_toolkits.core.errors import FatalError, MemtkError
 from memory_toolkits.inference_utils.calls.gateway import GRACE_SECONDS
-from memory_toolkits.inference_utils.calls.resources import Resources
-from memory_toolkits.layers.atommem import AtomMemConfig
 from memory_toolkits.live.database import read_meta, transaction, write_meta
 from memory_toolkits.live.folder import LONGEST_USER_ID
+from memory_toolkits.live.opening import Memories
 from memory_toolkits.live.tasks import Interrupted, Outdated
 from memory_toolkits.live.user import UserMemory
 from memory_toolkits.server.endpoints import (
@@ -41,10 +39,10 @@ class Cancelled(Interrupted):
 
 
 class ServedUser(UserMemory):
-    def __init__(
-        self, data_dir: Path, user_id: str, config: AtomMemConfig, resources: Resources
-    ) -> None:
-        super().__init__(data_dir, user_id, config, resources)
+    def __init__(self, shared: Memories, user_id: str) -> None:
+        super().__init__(
+            shared.data_dir, user_id, shared.config, shared.resources, shared.store_type
+        )
         self.turn = threading.Lock()  # One reply or flush at a time.
         self.activity: str | None = None
         self._key: str | None = None
@@ -65,11 +63,9 @@ class ServedUser(UserMemory):
 class Users:
     """There is one object for a user for as long as anything holds it."""
 
-    def __init__(
-        self, data_dir: Path, config: AtomMemConfig, resources: Resources, *, may_choose: bool
-    ) -> None:
+    def __init__(self, memories: Memories, *, may_choose: bool) -> None:
         self.may_choose = may_choose
-        self._data_dir, self._config, self._resources = data_dir, config, resources
+        self._memories = memories
         self._alive: WeakValueDictionary[str, ServedUser] = WeakValueDictionary()
         self._recent: OrderedDict[str, ServedUser] = OrderedDict()
         self._keys: dict[str, Keys] = {}  # Never written to disk.
@@ -79,7 +75,7 @@ class Users:
         with self._lock:
             user = self._alive.get(user_id)
             if user is None:
-                user = ServedUser(self._data_dir, user_id, self._config, self._resources)
+                user = ServedUser(self._memories, user_id)
             self._alive[user_id] = self._recent[user_id] = user
             self._recent.move_to_end(user_id)
             if len(self._recent) > _USERS_KEPT_LOADED:
@@ -95,7 +91,7 @@ class Users:
                 f"The key for {choices[lost[0]].base_url} was lost when the server restarted, "
                 "since keys are not stored. Enter it again in the settings."
             )
-        user.config = with_choices(self._config, choices, keys)
+        user.config = with_choices(self._memories.config, choices, keys)
         return user
 
     def choices(self, user_id: str) -> tuple[Choices, Keys]:
@@ -115,7 +111,7 @@ class Users:
             self._keys[user_id] = keys
         if (choices, keys) != (earlier, earlier_keys):
             user.tasks.stop(Outdated("The endpoints were changed. Try again."))
-        self._resources.close()  # Or connections to addresses left behind would pile up.
+        self._memories.resources.close()  # Or connections to addresses left behind would pile up.
 
     def branch(self, user_id: str) -> str:
         """The id of a new user with the same name, endpoints and keys."""
@@ -128,7 +124,7 @@ class Users:
         return new_id
 
     def drop_keys(self, user_id: str) -> None:
-        self[user_id].config = self._config
+        self[user_id].config = self._memories.config
         self._keys.pop(user_id, None)
 
     def interrupt(self) -> None:

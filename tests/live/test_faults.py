@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from memory_toolkits import FatalError, ItemError, MemtkError
-from memory_toolkits.live.user import STRIKES
+from memory_toolkits.live.queue import STRIKES
 from tests.support.atommem_replies import step_of
 from tests.support.live import SETTINGS, live_reply
 from tests.support.mock_server import Reply, error_reply

@@ -31,9 +31,10 @@ def memory(open_memory, server, folder):
 
 
 def test_a_forgotten_fact_leaves_no_byte_behind(memory, open_memory, folder, server):
+    records = memory._user.load().store.records
     vectors = [
         each.tobytes()
-        for table in (memory._user._load().store.facts, memory._user._load().store.profiles)
+        for table in (records.facts, records.profiles)
         for record, each in zip(table, table.vectors, strict=True)
         if "axolotlsxyz" in str(record)
     ]

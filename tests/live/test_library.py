@@ -16,9 +16,9 @@ from memory_toolkits.inference_utils.providers.in_process import (
 from memory_toolkits.inference_utils.providers.in_process.chat_bodies import completion
 from memory_toolkits.layers.atommem import AtomMem
 from memory_toolkits.layers.atommem.reading import retriever
-from memory_toolkits.live import gateways, saving
+from memory_toolkits.live import atommem, opening
 from memory_toolkits.live.folder import UserFolder
-from memory_toolkits.live.settings import DEFAULT_MODEL
+from memory_toolkits.live.opening import DEFAULT_MODEL
 from tests.support import atommem_replies
 from tests.support.atommem_replies import step_of
 from tests.support.harness import REPOSITORY
@@ -72,7 +72,7 @@ def test_reopened_at_every_message_it_builds_what_the_layer_builds(open_memory, 
     memory, layer = open_memory(), make_layer(AtomMem, profile_batch_size=3)
     layer.add_messages([message.as_turn() for message in memory._user.latest_messages(99)])
 
-    stored = memory._user._load().store
+    stored = memory._user.load().store.records
     assert stored.profiles.rows and stored.events.rows
     for kind in ("facts", "events", "profiles"):
         assert getattr(stored, kind).rows == getattr(layer.store, kind).rows
@@ -162,10 +162,10 @@ def test_an_old_message_that_arrives_late_does_not_undo_a_newer_one(open_memory,
 
 
 def test_a_message_writes_only_the_records_that_it_changed(open_memory, monkeypatch):
-    memory, written, write = open_memory(), [], saving._write_record
+    memory, written, write = open_memory(), [], atommem._write_record
     for text in DIARY[:3]:
         memory.add(text)
-    monkeypatch.setattr(saving, "_write_record", lambda *a: written.append(a[1].id) or write(*a))
+    monkeypatch.setattr(atommem, "_write_record", lambda *a: written.append(a[1].id) or write(*a))
     memory.add(DIARY[3])
     assert written == ["F4"]
 
@@ -306,7 +306,7 @@ def test_users_share_the_in_process_models_also_after_a_fault(folder, monkeypatc
 
     monkeypatch.setattr(transformers_chat, "TransformersChat", Chat)
     monkeypatch.setattr(sentence_embedder, "SentenceEmbedder", Embedder)
-    monkeypatch.setattr(gateways, "_residents", gateways.InProcessModels())
+    monkeypatch.setattr(opening, "_residents", opening.InProcessModels())
     with pytest.raises(FatalError, match="download failed"):
         LiveMemory(folder, "ada").add(DIARY[0])
     for user in ("ada", "bob", "cy"):

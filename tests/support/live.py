@@ -91,7 +91,7 @@ def serving(
     import uvicorn
 
     from memory_toolkits.inference_utils.settings import GatewaySettings
-    from memory_toolkits.live.settings import live_config
+    from memory_toolkits.live.opening import live_config
     from memory_toolkits.server.app import make_app
     from memory_toolkits.server.guard import Access
     from memory_toolkits.server.service import Service

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel
 
 from memory_toolkits.core.errors import ItemError
-from memory_toolkits.core.types import MONTHS
+from memory_toolkits.core.types import WEEKDAYS
 from memory_toolkits.layers.atommem.dates import day_of
 from memory_toolkits.layers.atommem.prompts import load_prompt
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
 ItemT = TypeVar("ItemT")
 ReplyT = TypeVar("ReplyT", bound=BaseModel)
 Schema = dict[str, Any]
-
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
 @dataclass(frozen=True)
@@ -121,13 +119,6 @@ def _one_line(text: str) -> str:
 Sentence = Annotated[str, AfterValidator(_one_line)]
 
 
-def spell_day(time: date | None) -> str:
-    """`Monday 8 May 2023`, whatever the locale. The weekday lets a model place "last Friday"."""
-    if time is None:
-        return ""
-    return f"{_WEEKDAYS[time.weekday()]} {time.day} {MONTHS[time.month - 1]} {time.year}"
-
-
 def iso_day(time: date | None) -> str:
     """`2023-05-08 (Monday)`. A small model writes a date in the order in which it read one."""
-    return f"{day_of(time)} ({_WEEKDAYS[time.weekday()]})" if time else ""
+    return f"{day_of(time)} ({WEEKDAYS[time.weekday()]})" if time else ""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from dateutil.relativedelta import relativedelta
 
-from memory_toolkits.core.types import MONTHS, Query, Turn
+from memory_toolkits.core.types import MONTHS, WEEKDAYS, Query, Turn
 from memory_toolkits.layers.hybrid.store import Scores
 
 
@@ -20,7 +20,7 @@ class Period(NamedTuple):
 
 
 _MONTH_NUMBERS = {name[:3].lower(): number for number, name in enumerate(MONTHS, 1)}
-_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_WEEKDAYS = [name.lower() for name in WEEKDAYS]
 _NUMBERS = (
     "one", "two", "three", "four", "five", "six",
     "seven", "eight", "nine", "ten", "eleven", "twelve",

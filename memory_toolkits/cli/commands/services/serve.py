@@ -24,8 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     access = access_from(args)
     import_extra("fastapi_offline", "server")
-    from memory_toolkits.live.opening import checked_folder, require_models
-    from memory_toolkits.live.settings import live_config
+    from memory_toolkits.live.opening import checked_folder, live_config, require_models
     from memory_toolkits.server.app import make_app
     from memory_toolkits.server.service import Service
 
@@ -41,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _announce(address: str, config: "AtomMemConfig") -> None:
-    from memory_toolkits.live.settings import DEFAULT_MODEL
+    from memory_toolkits.live.opening import DEFAULT_MODEL
 
     logger.info("Chat at %s/ and read about the API at %s/docs", address, address)
     logger.info("Model: %s. Embedder: %s.", config.llm_model, config.embedder_name())

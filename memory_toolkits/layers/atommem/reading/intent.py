@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from memory_toolkits.core.types import MONTHS, Query
+from memory_toolkits.core.types import MONTHS, Query, spell_day
 from memory_toolkits.layers.atommem.asking import (
     BOOLEAN,
     NAMES,
@@ -14,7 +14,6 @@ from memory_toolkits.layers.atommem.asking import (
     list_of,
     one_of,
     record,
-    spell_day,
 )
 from memory_toolkits.layers.atommem.config import AtomMemConfig
 from memory_toolkits.layers.atommem.dates import DATE_PATTERN, RELATIONS, clean_date, range_of

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from memory_toolkits.core.types import Memory
-from memory_toolkits.layers.atommem.asking import spell_day
+from memory_toolkits.core.types import Memory, spell_day
 from memory_toolkits.layers.atommem.reading.edges import Channels
 from memory_toolkits.layers.atommem.reading.intent import Intent
 from memory_toolkits.layers.atommem.reading.recall import Recall

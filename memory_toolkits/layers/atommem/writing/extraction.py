@@ -1,5 +1,6 @@
 """Construction, step 1: turn a message into atomic facts, by a model or from a facts file."""
 
+import os
 import re
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
@@ -11,9 +12,9 @@ from pydantic import BaseModel, Field, SecretStr, model_validator
 
 from memory_toolkits.core.errors import InputError, ItemError
 from memory_toolkits.core.results import Usage
-from memory_toolkits.core.types import Turn
-from memory_toolkits.layers.atommem.asking import Asker, list_of, record, spell_day, text_of
-from memory_toolkits.layers.atommem.environment import KEY_VARIABLES, with_variables
+from memory_toolkits.core.types import Turn, spell_day
+from memory_toolkits.inference_utils.endpoints import one_pair
+from memory_toolkits.layers.atommem.asking import Asker, list_of, record, text_of
 from memory_toolkits.layers.atommem.prompts import NAMES, load_prompt, prompt_digests
 from memory_toolkits.layers.atommem.writing.facts_file import facts_path, folder_digest, read_facts
 from memory_toolkits.layers.atommem.writing.trained import (
@@ -23,10 +24,15 @@ from memory_toolkits.layers.atommem.writing.trained import (
     read_card,
     weights_digest,
 )
-from memory_toolkits.layers.interface.base import Workload
+from memory_toolkits.layers.interface.base import Workload, chat_usage
 from memory_toolkits.layers.interface.config import Affects
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
 from memory_toolkits.layers.interface.services import Services
+
+_MAIN = ("ATOMMEM_",)
+_EXTRACTOR = ("ATOMMEM_FACT_EXTRACTOR_", "ATOMMEM_FACT_EXECUTOR_")
+_KEY_VARIABLES = {"llm": f"{_MAIN[0]}API_KEY", "extractor": f"{_EXTRACTOR[0]}API_KEY"}
+
 
 FACT_TOKENS = 22  # A typical fact, for forecasts.
 _FACT_CHARACTERS = 300
@@ -63,7 +69,7 @@ class ExtractionConfig(PromptedConfig):
     @model_validator(mode="before")
     @classmethod
     def _read_variables(cls, values: Any) -> Any:
-        return with_variables(values) if isinstance(values, dict) else values
+        return _with_variables(values) if isinstance(values, dict) else values
 
     def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
         return stage == "construction" and not (self.facts_dir or self.extractor_model)
@@ -73,13 +79,38 @@ class ExtractionConfig(PromptedConfig):
 
     def _key_place(self, role: str) -> str:
         place = super()._key_place(role)
-        return f"{KEY_VARIABLES[role]} or {place}" if role in KEY_VARIABLES else place
+        return f"{_KEY_VARIABLES[role]} or {place}" if role in _KEY_VARIABLES else place
 
     def trained_folder(self) -> Path | None:
         """That of the extractor, if `memtk train-extractor` made it."""
         model = self.chat_spec(self.extractor_model or "")
         is_trained = model.engine and not self.facts_dir and Path(model.repo, CARD_FILE).is_file()
         return Path(model.repo) if is_trained else None
+
+
+def _with_variables(settings: dict[str, Any]) -> dict[str, Any]:
+    """The `ATOMMEM_*` variables stand in for settings that were not given."""
+    found = {
+        "llm_model": _variable(_MAIN, "LLM_MODEL"),
+        "extractor_model": _variable(_EXTRACTOR, "MODEL"),
+    }
+    if not (settings.get("embedder") or settings.get("embedder_provider")):
+        found["retriever_name_or_path"] = _variable(_MAIN, "EMBEDDING_MODEL")
+    unset = {name: value for name, value in found.items() if value and not settings.get(name)}
+    endpoints = _endpoint(_MAIN, "llm", settings) | _endpoint(_EXTRACTOR, "extractor", settings)
+    return settings | unset | endpoints
+
+
+def _endpoint(prefixes: tuple[str, ...], role: str, settings: dict[str, Any]) -> dict[str, str]:
+    names = (f"{role}_base_url", f"{role}_api_key")
+    given = str(settings.get(names[0]) or ""), settings.get(names[1]) or ""
+    pair = one_pair(given, (_variable(prefixes, "API_BASE"), _variable(prefixes, "API_KEY")))
+    return {name: value for name, value in zip(names, pair, strict=True) if value}
+
+
+def _variable(prefixes: tuple[str, ...], name: str) -> str:
+    values = (os.environ.get(prefix + name, "").strip() for prefix in prefixes)
+    return next(filter(None, values), "")
 
 
 class Facts(BaseModel):
@@ -276,12 +307,6 @@ def extraction_forecast(config: ExtractionConfig, workload: Workload) -> list[Us
         if config.trained_folder()
         else load_prompt("extract", config.replaced_prompts).instructions
     )
-    usage = Usage(
-        model=config.extractor_model or config.llm_model or "",
-        operation="extract",
-        calls=calls,
-        input_tokens=calls * instructions + workload.turn_tokens + context,
-        output_tokens=calls * 6 + expected_facts(workload) * FACT_TOKENS,
-        estimated=True,
-    )
-    return [usage]
+    read = calls * instructions + workload.turn_tokens + context
+    written = calls * 6 + expected_facts(workload) * FACT_TOKENS
+    return [chat_usage(config.extractor_model or config.llm_model, "extract", calls, read, written)]

@@ -1,0 +1,220 @@
+"""AtomMem as the store of a live memory."""
+
+import zlib
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, replace
+from datetime import date
+from typing import Any
+
+import numpy as np
+from pydantic import TypeAdapter
+
+from memory_toolkits.core.errors import ItemError
+from memory_toolkits.core.results import Usage
+from memory_toolkits.core.storage import digest
+from memory_toolkits.core.types import Query, Turn
+from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
+from memory_toolkits.layers.atommem.reading.recollection import Trace
+from memory_toolkits.layers.atommem.reading.retriever import Retriever
+from memory_toolkits.layers.atommem.storage.records import Event, Fact, Profile, Version, id_number
+from memory_toolkits.layers.atommem.storage.store import Progress, Store
+from memory_toolkits.layers.atommem.storage.table import Table, Vector
+from memory_toolkits.layers.atommem.words import words_of
+from memory_toolkits.layers.atommem.writing.forgetting import forget_fact
+from memory_toolkits.layers.atommem.writing.writer import Writer
+from memory_toolkits.layers.interface.base import Workload
+from memory_toolkits.layers.interface.services import Services
+from memory_toolkits.live import views
+from memory_toolkits.live.database import Database, read_meta, write_meta
+from memory_toolkits.live.store import Forgotten, Traits
+
+_RECORDS: dict[str, TypeAdapter[Any]] = {
+    "F": TypeAdapter(Fact),
+    "E": TypeAdapter(Event),
+    "P": TypeAdapter(Profile),
+}
+_PROGRESS = TypeAdapter(Progress)
+_NODES_SHOWN = 16
+
+
+class _LiveWriter(Writer):
+    """Its messages may come out of order."""
+
+    @staticmethod
+    def corrected(stored: Fact, new: Fact) -> Fact:
+        """What was said on an earlier day is history, even if it arrives later."""
+        if new.recorded >= stored.recorded:
+            return Writer.corrected(stored, new)
+        history = (*stored.superseded, *Writer.corrected(new, stored).superseded)
+        return replace(stored, superseded=tuple(sorted(history, key=lambda old: old.recorded)))
+
+
+class AtomMemStore:
+    """A `Store` whose records are rows of the database. Only the changed ones are written."""
+
+    def __init__(self, database: Database) -> None:
+        self.records = records = Store()
+        records.progress = _read_progress(database)
+        for fact, vector in _read_records(database, "F"):
+            records.put_fact(fact, vector)
+        for event, vector in _read_records(database, "E"):
+            records.put_event(event, vector)
+        for profile, vector in _read_records(database, "P"):
+            records.put_profile(profile, vector)
+        self._saved = {record.id: record for _, record in self._rows()}
+
+    @property
+    def last_turn(self) -> Turn | None:
+        return self.records.progress.last_turn
+
+    def remember(self, turn: Turn, config: AtomMemConfig, services: Services) -> None:
+        before = self.records.revision
+        _LiveWriter(self.records, config, services).add([turn])
+        unread = [each for each in services.fallbacks if each.kind == "extract"]
+        if unread and self.records.revision == before:
+            raise ItemError("no facts could be extracted", unread[0].detail)
+
+    def flush(self, config: AtomMemConfig, services: Services) -> None:
+        _LiveWriter(self.records, config, services).flush_profiles()
+
+    def recall(
+        self,
+        query: Query,
+        k: int,
+        config: AtomMemConfig,
+        services: Services,
+        *,
+        as_of: date | None,
+        speaker: str | None,
+    ) -> views.Recalled:
+        records, day = self.records, (as_of or date.max).isoformat()
+        found = Retriever(records, config, services).retrieve(query, k, as_of=as_of, user=speaker)
+        with records.lock:
+            facts = records.facts
+            walked = (facts[each] for each in found.trace.walk_scores if each in facts)
+            texts = {then.id: then.text for fact in walked if (then := fact.as_of(day))}
+        memories = found.memories()
+        return views.Recalled(
+            memories=[views.Memory.of(memory) for memory in memories],
+            facts=[_shown_fact(each.fact) for each in found.facts],
+            events=[views.Event.model_validate(event) for event in found.events],
+            profiles=[_shown_profile(each.profile, each.version) for each in found.profiles],
+            context="\n".join(memory.shown for memory in memories),
+            graph=_shown_graph(found.trace, texts),
+            fallbacks=services.fallback_counts(),
+        )
+
+    @staticmethod
+    def listing(database: Database) -> views.Listing:
+        facts, events, profiles = (_read_records(database, kind) for kind in "FEP")
+        return views.Listing(
+            facts=[_shown_fact(fact) for fact, _ in facts],
+            events=[views.Event.model_validate(event) for event, _ in events],
+            profiles=[_shown_profile(profile, profile.current) for profile, _ in profiles],
+            pending=len(_read_progress(database).pending),
+        )
+
+    def forget(self, record_id: str, config: AtomMemConfig) -> Forgotten | None:
+        if record_id not in self.records.facts:
+            return None
+        fact, profiles = self.records.facts[record_id], len(self.records.profiles)
+        message_ids = forget_fact(self.records, record_id, config)
+        wordings = [_wording(fact.text), *(_wording(old.text) for old in fact.superseded)]
+        return Forgotten(message_ids, wordings, profiles - len(self.records.profiles))
+
+    def forget_repeats(
+        self, turn_id: str, wordings: Collection[str], config: AtomMemConfig
+    ) -> set[str]:
+        said = (fact for fact in self.records.facts if turn_id in fact.turn_ids)
+        repeats = [fact.id for fact in said if _wording(fact.text) in wordings]
+        return {each for fact_id in repeats for each in forget_fact(self.records, fact_id, config)}
+
+    def save(self, database: Database) -> bool:
+        saved, records = self._saved, {}
+        for table, record in self._rows():
+            records[record.id] = record
+            if record is not saved.get(record.id):  # Records never change in place.
+                _write_record(database, record, table.vector(record.id))
+        database.executemany(
+            "DELETE FROM records WHERE kind = ? AND number = ?",
+            [(gone[0], id_number(gone)) for gone in saved.keys() - records.keys()],
+        )
+        write_meta(database, progress=_PROGRESS.dump_json(self.records.progress).decode())
+        self._saved = records
+        return bool(records) and not saved
+
+    @staticmethod
+    def traits(config: AtomMemConfig) -> Traits:
+        name = config.extractor_model or config.llm_model or ""
+        url, key = config.extractor_base_url, config.extractor_api_key
+        writers = [config.chat_spec(name, base_url=url, api_key=key)]
+        if config.extractor_model or url:
+            writers.append(config.chat_spec(config.llm_model or ""))
+        return Traits("AtomMem", writers, name, config.profile_batch_size, config.temperature)
+
+    @staticmethod
+    def forecast(config: AtomMemConfig, workload: Workload) -> list[Usage]:
+        return AtomMem.forecast(config, workload).construction
+
+    def _rows(self) -> Iterator[tuple[Table[Any], Fact | Event | Profile]]:
+        tables: list[Table[Any]] = [self.records.facts, self.records.events, self.records.profiles]
+        return ((table, record) for table in tables for record in table)
+
+
+def _read_records(database: Database, kind: str) -> Iterator[tuple[Any, Vector]]:
+    for row in database.execute("SELECT * FROM records WHERE kind = ? ORDER BY number", [kind]):
+        content, vector = row["content"], row["vector"]
+        is_binary = isinstance(content, bytes) and isinstance(vector, bytes)
+        if not is_binary or zlib.crc32(content + vector) != row["checksum"]:
+            raise ValueError(f"{kind}{row['number']} fails its checksum")
+        yield _RECORDS[kind].validate_json(content), np.frombuffer(vector, "<f4")
+
+
+def _read_progress(database: Database) -> Progress:
+    return _PROGRESS.validate_json(read_meta(database, "progress") or "{}")
+
+
+def _write_record(database: Database, record: Fact | Event | Profile, vector: Vector) -> None:
+    kind = record.id[0]
+    content, packed = _RECORDS[kind].dump_json(record), vector.astype("<f4").tobytes()
+    database.execute(
+        "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)",
+        [kind, id_number(record.id), content, packed, zlib.crc32(content + packed)],
+    )
+
+
+def _wording(text: str) -> str:
+    return digest(words_of(text))
+
+
+def _shown_fact(fact: Fact) -> views.Fact:
+    return views.Fact(
+        id=fact.id,
+        text=fact.text,
+        recorded=fact.recorded,
+        event_date=fact.event_date,
+        people=list(fact.people),
+        keywords=list(fact.keywords),
+        source_ids=list(fact.turn_ids),
+        superseded=[views.EarlierText(text=s.text, recorded=s.recorded) for s in fact.superseded],
+    )
+
+
+def _shown_profile(profile: Profile, version: Version) -> views.Profile:
+    """The profile as it stood at one of its versions."""
+    history = profile.versions[: profile.versions.index(version)]
+    return views.Profile.model_validate(asdict(profile) | asdict(version) | {"history": history})
+
+
+def _shown_graph(trace: Trace, texts: dict[str, str]) -> views.Graph:
+    """`texts` has the facts of the walk by id."""
+    starts = trace.recall.starting_set if trace.recall else {}
+    ranking = sorted(trace.walk_scores.items(), key=lambda item: -item[1])
+    shown = dict([item for item in ranking if item[0] in texts and item[1]][:_NODES_SHOWN])
+    edges = {
+        (frozenset(edge[:2]), edge.channel): views.Link(**edge._asdict())
+        for edge in trace.edges()
+        if edge.source in shown and edge.target in shown
+    }
+    nodes = [views.Node(id=i, text=texts[i], score=s, start=i in starts) for i, s in shown.items()]
+    return views.Graph(nodes=nodes, edges=list(edges.values()))

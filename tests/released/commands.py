@@ -3,7 +3,6 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-INTERFACE = FOLDER / "interface.json"
 
 LAYERS = ["NoMemory", "Oracle", "FullContext", "NaiveRAG", "HybridRAG", "AtomMem", "AtomMemPlus"]
 LAYERS += ["A-MEM", "MemZero", "MemZeroGraph", "LangMem"]

@@ -13,24 +13,12 @@ from memory_toolkits.core.types import Gold, Query, Question, Trajectory
 from memory_toolkits.core.user_files import RecordFile
 from memory_toolkits.core.user_files.encoding import opened
 from memory_toolkits.datasets.fields import FieldError, Record
-from memory_toolkits.scoring.answers import JUDGE_ACCURACY, VERDICT, word_scorer
-from memory_toolkits.scoring.choices import CHOICE, CHOICE_ACCURACY
-from memory_toolkits.scoring.prompts import built_in_prompts
-from memory_toolkits.scoring.retrieval import RECALL
-from memory_toolkits.scoring.rubrics import RUBRIC, RUBRIC_SCORE
+from memory_toolkits.datasets.protocols import GENERIC, built_in_rules
 from memory_toolkits.scoring.rules import Rules
 
 UNCATEGORISED = "uncategorised"
 NOT_MENTIONED = "Not mentioned in the conversation."
 _KEPT_BYTES = 8 * 2**20  # A file this small is parsed once, and not again for every layer.
-
-GENERIC = Rules(
-    "generic",
-    built_in_prompts("generic"),
-    (VERDICT, RUBRIC, CHOICE, word_scorer(), RECALL),
-    main_metric=(JUDGE_ACCURACY.name, RUBRIC_SCORE.name, CHOICE_ACCURACY.name),
-    main_metric_without_judge=(CHOICE_ACCURACY.name, "f1"),
-)
 
 # Fields that tell the formats apart.
 _SIGNS = {
@@ -62,8 +50,6 @@ class Dataset(ABC):
         if "name" not in vars(cls):
             cls.name = cls.__name__
         if "protocol" in vars(cls) and "rules" not in vars(cls):
-            from memory_toolkits.datasets.registry import built_in_rules
-
             cls.rules = built_in_rules(cls.protocol)
         cls.protocol = cls.rules.name
 

@@ -9,12 +9,8 @@ from typing import Any
 from memory_toolkits.core.types import Gold, Query, Question, Trajectory, Turn
 from memory_toolkits.datasets.base import NOT_MENTIONED, Dataset
 from memory_toolkits.datasets.fields import Field, FieldError, Record, fold
+from memory_toolkits.datasets.protocols import LOCOMO
 from memory_toolkits.datasets.times import clock_time, in_time_order
-from memory_toolkits.scoring.answers import VERDICT, word_scorer, words_or_refusal
-from memory_toolkits.scoring.prompts import built_in_prompts
-from memory_toolkits.scoring.retrieval import RECALL
-from memory_toolkits.scoring.rules import Attempt, Rules, Scores
-from memory_toolkits.scoring.text.overlap import has_other_script, locomo_f1
 
 # The data's numbering. The paper lists the types in another order.
 CATEGORIES = ("multi_hop", "temporal", "open_domain", "single_hop", "adversarial")
@@ -22,21 +18,8 @@ CATEGORIES = ("multi_hop", "temporal", "open_domain", "single_hop", "adversarial
 _TURN_ID = re.compile(r"D:?(\d{1,9}):(\d{1,9})", re.IGNORECASE)
 
 
-def _words(attempt: Attempt) -> Scores:
-    gold, scores = attempt.question.gold, words_or_refusal(attempt, official=True)
-    if gold.abstention or has_other_script(attempt.question.query.text + gold.answer):
-        return scores
-    return scores | {"f1": locomo_f1(attempt.answer, gold.answer, gold.category)}
-
-
 class LoCoMo(Dataset):
-    rules = Rules(
-        "locomo",
-        built_in_prompts("locomo"),
-        (VERDICT, word_scorer(_words), RECALL),
-        main_metric_without_judge="f1",
-        answer_tokens=10,
-    )
+    rules = LOCOMO
     sample = Path(__file__).with_name("samples") / "locomo.json"
 
     def parse(self, record: dict[str, Any], index: int) -> Trajectory:

@@ -7,16 +7,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from memory_toolkits.core.results import Metric
 from memory_toolkits.core.types import Gold, Query, Question, Trajectory, Turn
 from memory_toolkits.core.user_files import RecordFile
 from memory_toolkits.datasets.base import Dataset, Outline, hidden_id
 from memory_toolkits.datasets.fields import FieldError, Record
+from memory_toolkits.datasets.protocols import LONGMEMEVAL
 from memory_toolkits.datasets.times import clock_time, in_time_order
-from memory_toolkits.scoring.answers import JUDGE_ACCURACY, verdict, word_scorer, word_scores
-from memory_toolkits.scoring.prompts import built_in_prompts
-from memory_toolkits.scoring.retrieval import LONGMEMEVAL_RANKING, RECALL
-from memory_toolkits.scoring.rules import Attempt, Rules, Scorer, Scores
 
 QUESTION_TYPES = (
     "single-session-user",
@@ -28,49 +24,10 @@ QUESTION_TYPES = (
 )
 _ROLES = ("user", "assistant", "system")
 _CHECKED_WHOLE_BYTES = 32 * 2**20  # Of a larger file, only the records in use are parsed.
-_JUDGE_BY_TYPE = {
-    "temporal-reasoning": "judge_temporal",
-    "knowledge-update": "judge_update",
-    "single-session-preference": "judge_preference",
-}
-_ACCURACIES = (
-    JUDGE_ACCURACY,
-    Metric(
-        "task_averaged_accuracy",
-        "Task average",
-        "LongMemEval's unweighted mean of judge accuracy over the question types in the run.",
-        aggregate="mean_of_categories",
-        of=JUDGE_ACCURACY.name,
-    ),
-    Metric(
-        "abstention_accuracy",
-        "Abstention",
-        "Judge accuracy on the LongMemEval questions that have no answer.",
-        aggregate="mean_of_abstentions",
-        of=JUDGE_ACCURACY.name,
-    ),
-)
-
-
-def _verdict(attempt: Attempt) -> Scores:
-    return verdict(attempt, _JUDGE_BY_TYPE.get(attempt.question.gold.category, "judge"))
 
 
 class LongMemEval(Dataset):
-    rules = Rules(
-        "longmemeval",
-        built_in_prompts("longmemeval"),
-        # Its unanswerable questions say in words what is missing, so they have words to match.
-        (
-            Scorer(_verdict, _ACCURACIES, "judge"),
-            word_scorer(word_scores),
-            RECALL,
-            LONGMEMEVAL_RANKING,
-        ),
-        main_metric_without_judge="f1",
-        answer_tokens=60,
-        hypothesis_files=True,
-    )
+    rules = LONGMEMEVAL
     sample = Path(__file__).with_name("samples") / "longmemeval.json"
 
     def parse(self, record: dict[str, Any], index: int) -> Trajectory:

@@ -5,10 +5,9 @@ import stat
 import threading
 from pathlib import Path
 
-from memory_toolkits.core.errors import InputError, did_you_mean
+from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.plugins import resolve_plugin
 from memory_toolkits.datasets.base import Dataset
-from memory_toolkits.scoring.rules import Rules
 
 ENTRY_POINT_GROUP = "memory_toolkits.datasets"
 
@@ -21,7 +20,6 @@ BUILT_IN = {
     "DialSimOpen": "memory_toolkits.datasets.dialsim:DialSimOpen",
     "JSONL": "memory_toolkits.datasets.jsonl:JSONL",
 }
-_PROTOCOLS = {"generic": "JSONL", "locomo": "LoCoMo", "longmemeval": "LongMemEval"}
 _opening = threading.Lock()
 
 
@@ -33,16 +31,6 @@ def find_dataset(name: str) -> type[Dataset]:
     if missing := sorted(found.__abstractmethods__):
         raise InputError(f"Dataset '{name}' does not implement {', '.join(missing)}.")
     return found
-
-
-def built_in_rules(protocol: str) -> Rules:
-    """The rules that a dataset or a stored row of the first release names."""
-    if protocol not in _PROTOCOLS:
-        raise InputError(
-            f"A dataset has the protocol '{protocol}', not one of "
-            f"{', '.join(_PROTOCOLS)}.{did_you_mean(protocol, _PROTOCOLS)}"
-        )
-    return find_dataset(_PROTOCOLS[protocol]).rules
 
 
 def sample_path(dataset_type: str) -> Path:

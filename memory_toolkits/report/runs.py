@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from memory_toolkits.core.results import QuestionResult, RunResult
 from memory_toolkits.core.storage import digest
-from memory_toolkits.datasets.registry import built_in_rules
+from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.report.scores import STANDARD_METRICS
 from memory_toolkits.scoring.retrieval import EVIDENCE_RECALL, RECALL_IN_K_TURNS, recall_in_k_turns
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Gold, Query, Question
 from memory_toolkits.datasets.locomo import CATEGORIES
-from memory_toolkits.datasets.registry import built_in_rules
+from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.scoring.answers import check_extra_metrics
 from memory_toolkits.scoring.rules import Attempt
 from memory_toolkits.scoring.text import overlap, similarity

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from memory_toolkits.core.errors import InputError, ItemError
 from memory_toolkits.core.types import Gold, Query, Question
-from memory_toolkits.datasets.registry import built_in_rules
+from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.models import Models

@@ -29,7 +29,6 @@ from memory_toolkits.planning.plan import (
 )
 from memory_toolkits.planning.plugin_code import source_digest
 from memory_toolkits.scoring.answers import check_extra_metrics
-from memory_toolkits.scoring.prompts import Prompts
 from memory_toolkits.scoring.rules import Rules
 
 logger = logging.getLogger(__name__)
@@ -176,7 +175,7 @@ def _role_model(name: str, experiment: Experiment, layers: Sequence[LayerConfig]
 def plan_evaluations(
     experiment: Experiment, rules: Rules, layers: Sequence[LayerConfig] = ()
 ) -> list[Evaluation]:
-    prompts = Prompts.load(rules, experiment.prompts_dir, brief=experiment.answer_prompt == "brief")
+    prompts = rules.load_prompts(experiment.prompts_dir, brief=experiment.answer_prompt == "brief")
     extra_metrics = tuple(sorted({name.lower() for name in experiment.extra_metrics}))
     qa_model, judge_model = (
         _role_model(name, experiment, layers) if (name := given or experiment.llm_model) else None

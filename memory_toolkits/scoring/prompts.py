@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.storage import digest
@@ -12,14 +12,11 @@ from memory_toolkits.core.types import Query, format_time
 from memory_toolkits.core.user_files import read_text
 from memory_toolkits.scoring.templates import Template, names_in
 
-if TYPE_CHECKING:
-    from memory_toolkits.scoring.rules import Rules
-
 BUILT_IN = Path(__file__).with_name("prompt_files")
 
-_CHOICE = (
-    "answer_choice"  # If there is no such prompt, `answer` asks multiple-choice questions too.
-)
+PromptSources = Mapping[str, str | Path]  # A text or its file, by role: `answer`, `judge`...
+
+_CHOICE = "answer_choice"  # Without this prompt, `answer` asks multiple-choice questions too.
 _JUDGE_NAMES = ("question", "gold_answer", "generated_answer")
 
 
@@ -34,11 +31,11 @@ class Prompts:
     templates: Mapping[str, Template]  # By role.
 
     @classmethod
-    def load(cls, rules: "Rules", folder: Path | None = None, *, brief: bool = False) -> Self:
+    def load(cls, rules_name: str, own: PromptSources, folder: Path | None, *, brief: bool) -> Self:
         """`NAME_ROLE.txt` in `folder` replaces that role's prompt in the rules of that name."""
-        sources = dict(rules.prompts) | (built_in_prompts("brief") if brief else {})
+        sources = dict(own) | (built_in_prompts("brief") if brief else {})
         if folder is not None:
-            roles = {f"{rules.name}_{role}.txt".lower(): role for role in sources}
+            roles = {f"{rules_name}_{role}.txt".lower(): role for role in sources}
             found = _find_replacements(Path(folder), [*roles, *os.listdir(BUILT_IN)])
             # Subfolders hold the layers' prompts.
             if found.keys().isdisjoint(roles) and not any(Path(folder).glob("*/*.txt")):
@@ -46,7 +43,7 @@ class Prompts:
                     f"{folder} replaces no prompt of this dataset. They are {', '.join(roles)}."
                 )
             sources |= {role: found[name] for name, role in roles.items() if name in found}
-        return cls({role: _template(role, each, rules) for role, each in sources.items()})
+        return cls({role: _template(role, each, rules_name, own) for role, each in sources.items()})
 
     @property
     def answer_digest(self) -> str:
@@ -89,16 +86,16 @@ def _find_replacements(folder: Path, known: list[str]) -> dict[str, Path]:
     return found
 
 
-def _template(role: str, source: str | Path, rules: "Rules") -> Template:
+def _template(role: str, source: str | Path, rules_name: str, own: PromptSources) -> Template:
     """A judge's prompt needs the placeholders that the rules' own has."""
-    place = str(source) if isinstance(source, Path) else f"The {role} prompt of '{rules.name}'"
+    place = str(source) if isinstance(source, Path) else f"The {role} prompt of '{rules_name}'"
     if role.startswith("answer"):
         names, required = ["context", "question_date", "question"], ["context", "question"]
     else:
-        own = names_in(_text(rules.prompts[role]))
-        names = list(dict.fromkeys([*_JUDGE_NAMES, *own]))
+        used = names_in(_text(own[role]))
+        names = list(dict.fromkeys([*_JUDGE_NAMES, *used]))
         optional = "gold_answer" if role == "judge_abstention" else None
-        required = [name for name in names if name in own and name != optional]
+        required = [name for name in names if name in used and name != optional]
     return Template(_text(source), place, names=names, required=required)
 
 

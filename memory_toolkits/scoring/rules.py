@@ -9,7 +9,7 @@ from memory_toolkits.core.errors import FatalError, InputError, MemtkError, did_
 from memory_toolkits.core.results import Metric, Scoring
 from memory_toolkits.core.types import Question
 from memory_toolkits.scoring.judge import Judge
-from memory_toolkits.scoring.prompts import Prompts
+from memory_toolkits.scoring.prompts import Prompts, PromptSources
 
 Scores = dict[str, float | None]  # By metric. None: it does not apply to this question.
 Sources = Sequence[Sequence[str] | None]  # For each memory, the turns it cites, if it knows them.
@@ -66,7 +66,7 @@ class Rules:
     """Where several main metrics are named, the one that most questions have ranks the rows."""
 
     name: str
-    prompts: Mapping[str, str | Path]  # A text or its file, by role: `answer`, `judge`...
+    prompts: PromptSources
     scorers: Sequence[Scorer]
     main_metric: str | Sequence[str] = "judge_accuracy"
     main_metric_without_judge: str | Sequence[str] = ()  # Where the main one needs a judge.
@@ -85,6 +85,9 @@ class Rules:
     @property
     def needs_judge(self) -> bool:
         return any(scorer.needs == "judge" for scorer in self.scorers)
+
+    def load_prompts(self, folder: Path | None = None, *, brief: bool = False) -> Prompts:
+        return Prompts.load(self.name, self.prompts, folder, brief=brief)
 
     def score(self, have: Need, attempt: Attempt) -> Scores:
         scorers = (scorer for scorer in self.scorers if scorer.needs == have)

@@ -18,7 +18,6 @@ from memory_toolkits.running.opening import open_runtime
 from memory_toolkits.running.threads import on_workers
 from memory_toolkits.scoring.agreement import Agreement, ErrorRate, agreement, error_rate
 from memory_toolkits.scoring.probes import Probe, make_probes
-from memory_toolkits.scoring.prompts import Prompts
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.answer_files import check_ids, read_labels, selected_questions
 from memory_toolkits.workflows.judging import Case, judge_cases
@@ -81,7 +80,7 @@ def plan_audit(
         raise InputError("--probes should be at least 1, or 0 to judge --labels alone.")
     selection = plan_selection(experiment)
     dataset = selection.dataset
-    prompts = Prompts.load(dataset.rules, experiment.prompts_dir)
+    prompts = dataset.rules.load_prompts(experiment.prompts_dir)
     by_trajectory = selected_questions(selection, experiment)
     selected = (question for asked in by_trajectory.values() for question in asked)
     questions = {q.id: q for q in selected if dataset.rules.judge_prompts(prompts, q, "")}

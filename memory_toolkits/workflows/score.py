@@ -17,7 +17,6 @@ from memory_toolkits.running.execution import Outcome
 from memory_toolkits.running.opening import open_runtime
 from memory_toolkits.running.threads import on_workers
 from memory_toolkits.scoring.answers import check_extra_metrics
-from memory_toolkits.scoring.prompts import Prompts
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.stages.score import answer_result
@@ -57,7 +56,7 @@ def plan_scoring(path: Path, label: str | None, experiment: Experiment) -> Scori
         logger.warning("%s has no prediction for %s.", path, examples(missing))
     extra = tuple(sorted({name.lower() for name in experiment.extra_metrics}))
     check_extra_metrics(extra)
-    prompts = Prompts.load(dataset.rules, experiment.prompts_dir)
+    prompts = dataset.rules.load_prompts(experiment.prompts_dir)
     judge_name = dataset.rules.needs_judge and experiment.judge_model
     judge = experiment.model(judge_name) if judge_name else None
     evaluation = Evaluation(dataset.rules, prompts, None, judge, extra_metrics=extra)

@@ -12,14 +12,13 @@ from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.scoring.judge import Judge, read_mark, read_verdict
-from memory_toolkits.scoring.prompts import Prompts
 
 QUESTION = Question("q1", Query("Which boat?"), Gold("the Tern", "multi-session"))
 WORDS = {"correct": True, "yes": True, "incorrect": False, "wrong": False, "no": False}
 
 
 def load(protocol, folder=None):
-    return Prompts.load(built_in_rules(protocol), folder)
+    return built_in_rules(protocol).load_prompts(folder)
 
 
 def judge(chat, prompts, question, answer):

@@ -21,7 +21,6 @@ from memory_toolkits.inference_utils.threads import parallel_map
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.forecast import Estimate, Estimates
 from memory_toolkits.running.opening import open_runtime
-from memory_toolkits.scoring.prompts import Prompts
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime, describe_failure
 from memory_toolkits.workflows.questions.checking import Checker, answer_prompt
@@ -145,7 +144,7 @@ def _ask_about(
     gateway, folder = runtime.gateway, runtime.workspace.journal_folder(_LABEL, name)
     with retrying_scope(gateway, folder, "questions", lambda: bool(errors)) as scope:
         writer, reader, judge = (ChatModel(scope, model) for model in models)
-        checker = Checker(reader, judge, Prompts.load(JSONL.rules))
+        checker = Checker(reader, judge, JSONL.rules.load_prompts())
         numbered, first = [], 1  # Ids stay the same when a passage that had failed is added.
         for passage, drafts in zip(plan, parallel_map(draft, plan, gateway.fan_out), strict=True):
             numbered += [(number, each, passage) for number, each in enumerate(drafts, first)]
@@ -202,7 +201,7 @@ def _forecast(
 ) -> list[Estimate]:
     """As if every question were written, and went through every check."""
     estimates, count = Estimates(gateway), gateway.token_counter(models[0]).count
-    judging = count(Prompts.load(JSONL.rules).templates["judge"].text) + TOKENS_FOR_A_QUESTION
+    judging = count(JSONL.rules.load_prompts().templates["judge"].text) + TOKENS_FOR_A_QUESTION
     for passage in (each for listed in plan.values() for each in listed):
         questions = passage.count
         checks = questions * (2 + len(passage.later))

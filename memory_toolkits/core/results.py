@@ -162,7 +162,7 @@ class RunResult(BaseModel):
     layer: str
     dataset: str
     protocol: str  # The name of the dataset's rules.
-    scoring: Scoring = Field(default_factory=Scoring)  # Empty in the first release's rows.
+    scoring: Scoring = Field(default_factory=Scoring)
     control: bool = False
     answers_itself: bool = False  # It does not share the answer prompt.
     repeat_of: str | None = None  # The first repeat's id, in the later ones.

@@ -10,11 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.storage import digest
-from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
-
-
-class _Baseline(Document):
-    helpers: str
+from memory_toolkits.workspace.upgrade import has_uncounted_helpers
 
 
 def source_digest(code: Any, output_dir: Path | None = None) -> str | None:
@@ -28,20 +24,9 @@ def source_digest(code: Any, output_dir: Path | None = None) -> str | None:
         return None
     files = _helper_files(file, code.__module__)
     helpers = digest(sorted(map(_sha256, files)))
-    if not files or (output_dir and _baseline(output_dir, own, helpers) == helpers):
+    if not files or (output_dir and has_uncounted_helpers(output_dir, own, helpers)):
         return own
     return digest(own, helpers)
-
-
-def _baseline(output_dir: Path, own: str, helpers: str) -> str | None:
-    """An old workspace knows the file alone. Its helpers count from the first edit on."""
-    workspace = Workspace(output_dir, create=False)
-    if not workspace.predates_helpers():
-        return None
-    path = workspace.root / "helpers" / f"{own}.json"
-    if not (baseline := read_document(path, _Baseline)):
-        write_document(path, baseline := _Baseline(helpers=helpers))
-    return baseline.helpers
 
 
 def _sha256(file: Path) -> str:

@@ -9,8 +9,7 @@ from memory_toolkits.core.results import QuestionResult, RetrievedText, RunResul
 from memory_toolkits.report.formatting import CAUSE_TITLES, fraction
 from memory_toolkits.report.leaderboard import Leaderboard
 from memory_toolkits.report.pooling import pool_runs
-
-_NOT_RECORDED = "Not recorded by the release that ran it. Its command adds that, with no new call."
+from memory_toolkits.workspace.upgrade import NOT_RECORDED
 
 
 def explain_question(runs: Sequence[RunResult], question_id: str, layers: Sequence[str]) -> str:
@@ -96,11 +95,11 @@ def _attempt(
     if run.terms.qa_model and not run.answers_itself:
         context = question.context(trajectory.memories)
         prompts = [context.join(question.answer_frame)] if question.answer_frame else []
-        yield from _block("Answer prompt", prompts, "none" if question.error else _NOT_RECORDED)
+        yield from _block("Answer prompt", prompts, "none" if question.error else NOT_RECORDED)
     if question.prediction is not None:
         yield from _block("Answer", [question.prediction])
     if question.judge_reply:
-        asked = question.judge_prompts or [_NOT_RECORDED]
+        asked = question.judge_prompts or [NOT_RECORDED]
         for number, prompt in enumerate(asked, start=1):
             yield from _block("Judge prompt" + f" {number}" * (len(asked) > 1), [prompt])
         yield from _block("Judge's reply", [question.judge_reply])

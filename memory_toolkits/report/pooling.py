@@ -8,7 +8,7 @@ from itertools import chain
 from statistics import fmean
 
 from memory_toolkits.core.results import STAGES, QuestionResult, RunResult, TrajectoryResult
-from memory_toolkits.report.runs import besides_k, described, expected_questions
+from memory_toolkits.report.runs import besides_k, expected_questions, with_standard_metrics
 
 _LEFT_OUT = "Some histories were run more often than others. Their extra results are left out."
 
@@ -37,7 +37,7 @@ class Pool:
 def pool_runs(runs: Iterable[RunResult]) -> list[Pool]:
     parts: dict[str, dict[str, list[RunResult]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        parts[run.repeat_of or run.run_id][run.run_id].append(described(run))
+        parts[run.repeat_of or run.run_id][run.run_id].append(with_standard_metrics(run))
     pools = []
     for by_id in parts.values():
         stored = sorted(by_id.values(), key=lambda same: same[0].provenance.get("repeat", 1))

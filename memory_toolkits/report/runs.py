@@ -4,9 +4,7 @@ from collections.abc import Iterator
 
 from memory_toolkits.core.results import QuestionResult, RunResult
 from memory_toolkits.core.storage import digest
-from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.report.scores import STANDARD_METRICS
-from memory_toolkits.scoring.retrieval import EVIDENCE_RECALL, RECALL_IN_K_TURNS, recall_in_k_turns
 
 QuestionKey = tuple[str, str]  # Trajectory id, question id.
 
@@ -35,24 +33,10 @@ def empty_contexts(run: RunResult) -> list[bool]:
     ]
 
 
-def described(run: RunResult) -> RunResult:
-    """Every row has the standard metrics, if only as nulls, so that exports keep their keys."""
-    own = run.scoring if run.scoring.metrics else built_in_rules(run.protocol).summary()
-    scoring = own.model_copy(update={"metrics": STANDARD_METRICS | own.metrics})
-    if RECALL_IN_K_TURNS.name not in own.metrics:
-        _add_recall_in_k_turns(run)
+def with_standard_metrics(run: RunResult) -> RunResult:
+    """Every row has them, if only as nulls, so that exports keep their keys."""
+    scoring = run.scoring.model_copy(update={"metrics": STANDARD_METRICS | run.scoring.metrics})
     return run.model_copy(update={"scoring": scoring})
-
-
-def _add_recall_in_k_turns(run: RunResult) -> None:
-    """Rows of 0.1.0 were stored without it."""
-    for trajectory in run.trajectories:
-        for question in trajectory.questions:
-            if question.metrics.get(EVIDENCE_RECALL.name) is not None:
-                found = (trajectory.memories[index] for index in question.retrieved)
-                ranked = [memory.source_ids for memory in found if memory.ranked]
-                recall = recall_in_k_turns(question.evidence, ranked, run.settings.get("top_k"))
-                question.metrics.setdefault(RECALL_IN_K_TURNS.name, recall)
 
 
 def besides_k(run: RunResult) -> str:

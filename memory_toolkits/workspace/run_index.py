@@ -17,12 +17,11 @@ from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.core.version import own_version
 from memory_toolkits.inference_utils.accounting.prices import Price, PriceTable, read_prices
 from memory_toolkits.inference_utils.accounting.usage import merge_parameters
-from memory_toolkits.inference_utils.model_spec import name_in, with_safe_ids
+from memory_toolkits.inference_utils.model_spec import name_in
 from memory_toolkits.inference_utils.providers.presets import OPENAI_REASONING
-from memory_toolkits.inference_utils.secrets import without_secrets
+from memory_toolkits.workspace import upgrade
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 from memory_toolkits.workspace.outputs import EvaluationOutput
-from memory_toolkits.workspace.upgrade import mark_switched_off_effort
 
 
 class _RunFile(Document):
@@ -116,14 +115,6 @@ def _corrects(workspace: Workspace, later: _RunFile, empty: _RunFile) -> bool:
     )
 
 
-def _with_safe_ids(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {_with_safe_ids(key): _with_safe_ids(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_with_safe_ids(each) for each in value]
-    return with_safe_ids(value) if isinstance(value, str) else value
-
-
 def _show_efforts(run: RunResult) -> None:
     """A model's reasoning effort moves its scores and its cost, also where nobody has set one."""
     efforts: dict[str, set[str]] = {}
@@ -139,7 +130,7 @@ def _show_efforts(run: RunResult) -> None:
 
 
 def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunResult:
-    run = RunResult.model_validate(_with_safe_ids(run.model_dump()))
+    run = upgrade.header_without_secrets(run)
     folder = workspace.resolve(f"runs/{run.run_id}")
     questions: dict[str, dict[str, None]] = {}
     positions: dict[str, int] = {}
@@ -161,8 +152,7 @@ def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunRe
             for cost in output.result.stages.values():
                 for usage in cost.usage:
                     usage.dollars = prices.dollars(usage)
-                    usage.model = with_safe_ids(usage.model)
-                    usage.parameters = without_secrets(usage.parameters)
+                    upgrade.remove_secrets(usage)
                     if usage.parameters:
                         known = sent.get(usage.model, {})
                         sent[usage.model] = merge_parameters(known, usage.parameters)
@@ -177,7 +167,8 @@ def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunRe
         if left_out := [name for name, values in parameters.items() if None in values]:
             run.notes.append(f"{model} was called without {', '.join(left_out)}, which it refuses.")
     _show_efforts(run)
-    mark_switched_off_effort(run, sent)
+    upgrade.mark_switched_off_effort(run, sent)
+    upgrade.complete_scoring(run)
     if any(name.startswith("rough") for name in counters):
         run.notes.append("Context tokens are a rough count: no vocabulary could be loaded.")
     return run

@@ -1,4 +1,8 @@
-"""What data that earlier releases stored needs, applied on reading. No file is rewritten."""
+"""What data that earlier releases stored needs, applied on reading. No file is rewritten.
+
+Two cases lie in folders that cannot import this one: `inference_utils/` passes over recorded
+replies that had their reasoning switched off, and makes the model ids in ledgers safe.
+"""
 
 import re
 from collections.abc import Collection, Mapping
@@ -7,11 +11,22 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from memory_toolkits.core.results import RunResult
+from memory_toolkits.core.results import RunResult, Usage
 from memory_toolkits.core.storage import safe_name
+from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.inference_utils.accounting.usage import effort_was_switched_off
-from memory_toolkits.workspace.documents import Document, Workspace, read_document
+from memory_toolkits.inference_utils.model_spec import with_safe_ids
+from memory_toolkits.inference_utils.secrets import without_secrets
+from memory_toolkits.scoring.retrieval import EVIDENCE_RECALL, RECALL_IN_K_TURNS, recall_in_k_turns
+from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 from memory_toolkits.workspace.generations import current_generation, is_finished
+
+# Shown in place of a prompt that was not stored.
+NOT_RECORDED = "Not recorded by the release that ran it. Its command adds that, with no new call."
+
+
+class _Helpers(Document):
+    helpers: str
 
 
 class _NamedBuild(Document):
@@ -64,3 +79,50 @@ def mark_switched_off_effort(run: RunResult, sent: Mapping[str, Mapping[str, lis
                 f"{model} got the reasoning effort none for this layer's calls, and its default "
                 "for other layers'. Run it again with --rerun, and remove this row if it stays."
             )
+
+
+def has_uncounted_helpers(output_dir: Path, file: str, helpers: str) -> bool:
+    """An older workspace knows a plug-in by its file alone, until its helpers are first edited."""
+    workspace = Workspace(output_dir, create=False)
+    if not workspace.predates_helpers():
+        return False
+    path = workspace.root / "helpers" / f"{file}.json"
+    if not (first_seen := read_document(path, _Helpers)):
+        write_document(path, first_seen := _Helpers(helpers=helpers))
+    return first_seen.helpers == helpers
+
+
+def header_without_secrets(run: RunResult) -> RunResult:
+    """Older model ids could hold secrets among their parameters."""
+    return RunResult.model_validate(_with_safe_ids(run.model_dump()))
+
+
+def remove_secrets(usage: Usage) -> None:
+    usage.model = with_safe_ids(usage.model)
+    usage.parameters = without_secrets(usage.parameters)
+
+
+def _with_safe_ids(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_with_safe_ids(key): _with_safe_ids(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_safe_ids(each) for each in value]
+    return with_safe_ids(value) if isinstance(value, str) else value
+
+
+def complete_scoring(run: RunResult) -> None:
+    """Older rows only name their rules, or lack a metric that their searches can give."""
+    if not run.scoring.metrics:
+        run.scoring = built_in_rules(run.protocol).summary()
+    if RECALL_IN_K_TURNS.name not in run.scoring.metrics:
+        _add_recall_in_k_turns(run)
+
+
+def _add_recall_in_k_turns(run: RunResult) -> None:
+    for trajectory in run.trajectories:
+        for question in trajectory.questions:
+            if question.metrics.get(EVIDENCE_RECALL.name) is not None:
+                found = (trajectory.memories[index] for index in question.retrieved)
+                ranked = [memory.source_ids for memory in found if memory.ranked]
+                recall = recall_in_k_turns(question.evidence, ranked, run.settings.get("top_k"))
+                question.metrics.setdefault(RECALL_IN_K_TURNS.name, recall)

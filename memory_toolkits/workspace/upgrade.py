@@ -1,7 +1,7 @@
 """What data that earlier releases stored needs, applied on reading. No file is rewritten.
 
-Two cases lie in folders that cannot import this one: `inference_utils/` passes over recorded
-replies that had their reasoning switched off, and makes the model ids in ledgers safe.
+One case lies in a folder that cannot import this one: `inference_utils/calls/scope.py` passes over
+recorded replies that had their reasoning switched off.
 """
 
 import re

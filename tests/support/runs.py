@@ -9,6 +9,7 @@ from memory_toolkits.core.results import (
     TrajectoryResult,
     Usage,
 )
+from memory_toolkits.workspace.upgrade import complete_scoring
 
 JUDGED = Terms(dataset_digest="d", qa_model="answerer", judge_model="judge")
 
@@ -26,7 +27,9 @@ def make_run(name, scores, *, metric="judge_accuracy", terms=JUDGED, **fields):
         "protocol": "generic",
         "expected": {t.trajectory_id: [q.question_id for q in t.questions] for t in trajectories},
     }
-    return RunResult(terms=terms, trajectories=trajectories, **defaults | fields)
+    run = RunResult(terms=terms, trajectories=trajectories, **defaults | fields)
+    complete_scoring(run)
+    return run
 
 
 def hits(correct, *, size=20, trajectories=6):

@@ -3,17 +3,21 @@
 import ast
 import csv
 import io
+import itertools
 import json
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from memory_toolkits.core.errors import InputError, import_extra
 from memory_toolkits.core.user_files import limits
 from memory_toolkits.core.user_files.documents import read_text
 from memory_toolkits.core.user_files.encoding import HEAD_BYTES, opened, refuse_impostors
+
+_SEPARATORS = ",;\t|"
+_MOST_ROWS_ABOVE_THE_HEADER = 50
 
 
 class ParquetRows(Sequence[Any]):
@@ -41,23 +45,44 @@ class ParquetRows(Sequence[Any]):
         return self._table.slice(range(len(self))[index], 1).to_pylist()[0]
 
 
-def read_csv(path: Path, is_header: Callable[[list[str]], bool]) -> list[dict[str, str]]:
-    """The filled rows below the header, which also shows the separator. Empty without one."""
-    text = read_text(path)
+class Header(NamedTuple):
+    names: list[str]
+    separator: str
+    line: int
+
+    def reader(self, text: str, **dialect: Any) -> Any:
+        """A `csv.reader` of the lines below it."""
+        lines = itertools.islice(io.StringIO(text), self.line, None)
+        return csv.reader(lines, delimiter=self.separator, **dialect)
+
+
+def find_header(text: str, known_among: Callable[[list[str]], int]) -> Header | None:
+    """The first line of a CSV file that has the most known names. It also shows the separator."""
     csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_BYTES))
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator)
-        if header := next(filter(is_header, reader), None):
-            rows = []
-            for cells in (cells for cells in reader if any(map(str.strip, cells))):
-                if len(cells) < len(header) - header.count("") or any(cells[len(header) :]):
-                    raise InputError(
-                        f"{path}, line {reader.line_num}: {len(cells)} cells stand under "
-                        f"{len(header)} columns. The file is damaged or was cut short."
-                    )
-                rows.append({name: cell for name, cell in zip(header, cells, strict=False) if name})
-            return rows
-    return []
+    lines = itertools.islice(io.StringIO(text), _MOST_ROWS_ABOVE_THE_HEADER)
+    candidates = []
+    for (number, line), separator in itertools.product(enumerate(lines, 1), _SEPARATORS):
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            candidates.append(Header([cell.strip() for cell in cells], separator, number))
+    best = max(candidates, key=lambda candidate: known_among(candidate.names), default=None)
+    return best if best and known_among(best.names) else None
+
+
+def read_csv(path: Path, known_among: Callable[[list[str]], int]) -> list[dict[str, str]]:
+    """The filled rows below the header. Empty without one."""
+    text = read_text(path)
+    if not (header := find_header(text, known_among)):
+        return []
+    names, reader, rows = header.names, header.reader(text), []
+    for cells in (cells for cells in reader if any(map(str.strip, cells))):
+        if len(cells) < len(names) - names.count("") or any(cells[len(names) :]):
+            raise InputError(
+                f"{path}, line {header.line + reader.line_num}: {len(cells)} cells stand under "
+                f"{len(names)} columns. The file is damaged or was cut short."
+            )
+        rows.append({name: cell for name, cell in zip(names, cells, strict=False) if name})
+    return rows
 
 
 def parse_literal(text: str) -> Any:

@@ -1,20 +1,17 @@
 """From a log file to its rows, one for each message."""
 
 import csv
-import io
 import itertools
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.core.user_files import limits, read_records, read_text
+from memory_toolkits.core.user_files import read_records, read_text
+from memory_toolkits.core.user_files.tables import find_header
 from memory_toolkits.datasets.fields import fold
 from memory_toolkits.datasets.logs.columns import Columns, id_kind
 
-_SEPARATORS = ",;\t|"
-_MOST_ROWS_ABOVE_THE_HEADER = 50
 _DEEPEST_OBJECT = 3
 _MESSAGE_LISTS = ("messages", "turns")
 
@@ -89,13 +86,16 @@ def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
 
 
 def _csv_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_BYTES))
-    separator, header_end, header = _find_header(path, text, columns)
+    if not (found := find_header(text, columns.fields_among)):
+        raise InputError(
+            f"{path} has no header row with names such as conversation, time, role and text. "
+            "Add one, or name your columns, as in --column text=NAME --column role=NAME."
+        )
+    header, separator, header_end = found
     names = [name for name in header if name]
     if repeated := [n for n in names if names.count(n) > 1 and columns.fields_among([n])]:
         raise InputError(f"{path} has two columns called '{repeated[0]}'. Rename one.")
-    lines = itertools.islice(io.StringIO(text), header_end, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    reader = found.reader(text, skipinitialspace=True, strict=True)
     line = header_end + 1
     try:
         for cells in reader:
@@ -113,22 +113,3 @@ def _csv_rows(path: Path, text: str, columns: Columns) -> Iterator[Row]:
         raise InputError(
             f"{path}, line {line} has a double quote that is not closed or not doubled ({error})."
         ) from None
-
-
-def _find_header(path: Path, text: str, columns: Columns) -> tuple[str, int, list[str]]:
-    """The separator, line and cells of the first line that names the most fields."""
-    candidates = []
-    for number, line in enumerate(
-        itertools.islice(io.StringIO(text), _MOST_ROWS_ABOVE_THE_HEADER), 1
-    ):
-        for separator in _SEPARATORS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                candidates.append((separator, number, [cell.strip() for cell in cells]))
-    best = max(candidates, key=lambda candidate: columns.fields_among(candidate[2]))
-    if not columns.fields_among(best[2]):
-        raise InputError(
-            f"{path} has no header row with names such as conversation, time, role and text. "
-            "Add one, or name your columns, as in --column text=NAME --column role=NAME."
-        )
-    return best

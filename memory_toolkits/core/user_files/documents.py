@@ -7,19 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.core.user_files import limits
+from memory_toolkits.core.user_files import refusals
 from memory_toolkits.core.user_files.encoding import HEAD_BYTES, decode, opened, refuse_impostors
-from memory_toolkits.core.user_files.syntax import json_problem
 
 
 def read_text(path: str | Path) -> str:
     """The file's text, with `\\n` line ends. It may be empty."""
     path = Path(path).expanduser()
     with opened(path) as stream:
-        data = stream.read(limits.MAX_BYTES + 1)
+        data = stream.read(refusals.MAX_BYTES + 1)
     refuse_impostors(data[:HEAD_BYTES], path)
-    if len(data) > limits.MAX_BYTES:
-        raise InputError(f"{path} {limits.too_large()}.")
+    if len(data) > refusals.MAX_BYTES:
+        raise InputError(f"{path} {refusals.too_large()}.")
     return re.sub(r"\r+\n|\r", "\n", decode(data, path)).lstrip("\ufeff")
 
 
@@ -39,9 +38,9 @@ def read_json(path: str | Path) -> Any:
     try:
         return _shallow(json.loads(text, object_pairs_hook=without_repeats), path)
     except RecursionError:
-        raise InputError(f"{path} {limits.too_deep()}.") from None
+        raise InputError(f"{path} {refusals.too_deep()}.") from None
     except ValueError as error:
-        raise InputError(f"{path} {json_problem(error)}") from None
+        raise InputError(f"{path} {refusals.json_problem(error)}") from None
 
 
 def read_toml(path: str | Path) -> dict[str, Any]:
@@ -49,7 +48,7 @@ def read_toml(path: str | Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(text)
     except RecursionError:
-        raise InputError(f"{path} {limits.too_deep()}.") from None
+        raise InputError(f"{path} {refusals.too_deep()}.") from None
     except ValueError as error:
         problem = re.sub(r"[\w-]{20,}", "...", str(error))
         if text.lstrip().startswith("{"):
@@ -70,7 +69,7 @@ def _read_filled(path: str | Path) -> str:
 
 def _shallow(value: Any, path: str | Path) -> Any:
     level = [value]
-    for _ in range(limits.MAX_NESTING + 1):
+    for _ in range(refusals.MAX_NESTING + 1):
         containers = [item for item in level if isinstance(item, dict | list)]
         if not containers:
             return value
@@ -79,4 +78,4 @@ def _shallow(value: Any, path: str | Path) -> Any:
             for item in containers
             for child in (item.values() if isinstance(item, dict) else item)
         ]
-    raise InputError(f"{path} {limits.too_deep()}.")
+    raise InputError(f"{path} {refusals.too_deep()}.")

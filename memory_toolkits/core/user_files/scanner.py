@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from memory_toolkits.core.user_files import limits
+from memory_toolkits.core.user_files import refusals
 from memory_toolkits.core.user_files.encoding import Encoding
 
 _QUOTE, _BACKSLASH = b'"\\'
@@ -51,7 +51,7 @@ class Scanner:
         nesting = self._nesting + np.cumsum(_NESTING[codes], dtype=np.int64)
         steps = _BRACES[codes]
         braces = self._braces + np.cumsum(steps, dtype=np.int64)
-        too_deep = nesting > limits.MAX_NESTING
+        too_deep = nesting > refusals.MAX_NESTING
         is_edge = ((steps == 1) & (braces == 1)) | ((steps == -1) & (braces == 0))
         if too_deep.any():
             is_edge[too_deep.argmax() :] = False
@@ -63,14 +63,14 @@ class Scanner:
                 self._close_record(self.open_start, self._offset + (place + 1) * width)
                 gap_start = place + 1
         if too_deep.any():
-            raise ScanError(limits.too_deep())
+            raise ScanError(refusals.too_deep())
         if len(codes):
             self._nesting, self._braces = int(nesting[-1]), int(braces[-1])
         self._offset += len(chunk)
         if self.open_start is None:
             self._extend_gap(units[gap_start:].tobytes())
-        elif self._offset - self.open_start > limits.MAX_BYTES:
-            raise ScanError(limits.too_large())
+        elif self._offset - self.open_start > refusals.MAX_BYTES:
+            raise ScanError(refusals.too_large())
 
     def finish(self) -> None:
         if not self.spans and self._gap == b"[]":
@@ -90,8 +90,8 @@ class Scanner:
         self._gap, self.open_start = b"", start
 
     def _close_record(self, start: int, end: int) -> None:
-        if end - start > limits.MAX_BYTES:
-            raise ScanError(limits.too_large())
+        if end - start > refusals.MAX_BYTES:
+            raise ScanError(refusals.too_large())
         self.spans.append((start, end))
         self.open_start = None
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memory_toolkits.core.errors import InputError, import_extra
-from memory_toolkits.core.user_files import limits
+from memory_toolkits.core.user_files import refusals
 from memory_toolkits.core.user_files.documents import read_text
 from memory_toolkits.core.user_files.encoding import HEAD_BYTES, opened, refuse_impostors
 
@@ -58,7 +58,7 @@ class Header(NamedTuple):
 
 def find_header(text: str, known_among: Callable[[list[str]], int]) -> Header | None:
     """The first line of a CSV file that has the most known names. It also shows the separator."""
-    csv.field_size_limit(max(csv.field_size_limit(), limits.MAX_BYTES))
+    csv.field_size_limit(max(csv.field_size_limit(), refusals.MAX_BYTES))
     lines = itertools.islice(io.StringIO(text), _MOST_ROWS_ABOVE_THE_HEADER)
     candidates = []
     for (number, line), separator in itertools.product(enumerate(lines, 1), _SEPARATORS):

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.core.user_files import RecordFile, limits, read_records, records
+from memory_toolkits.core.user_files import RecordFile, read_records, records, refusals
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-be"]
 texts = st.text('\\"{}[],|\n a\u00e9\u227b\U0001f600', max_size=8)
@@ -79,7 +79,7 @@ def test_windows_1252_is_read_with_a_warning(path, caplog):
 
 
 def test_a_record_over_the_limit_is_refused(path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 100)
+    monkeypatch.setattr(refusals, "MAX_BYTES", 100)
     path.write_text(json.dumps([{}, {"a": "x" * 200}]))
     with pytest.raises(InputError, match="record 2, is larger than the limit"):
         read_records(path)

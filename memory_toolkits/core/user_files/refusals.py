@@ -1,7 +1,11 @@
-"""Says what is wrong with a piece of JSON without quoting it."""
+"""Why a file is refused, said without quoting it: for its size, its depth or its JSON."""
 
 import json
 import re
+
+# Beyond these, a file could exhaust memory or the stack.
+MAX_BYTES = 64 * 2**20  # One record, or a file that is read whole.
+MAX_NESTING = 100
 
 CUT_SHORT = "ends too early: it was cut short, perhaps by an interrupted download or write."
 
@@ -15,6 +19,14 @@ _HINTS = (
     (r"\\", "Write a backslash as \\\\."),
 )
 _UNFINISHED_TOKEN = re.compile(r"\s*(t|tru?|f|fal?|fals|n|nul?|-|\.|[eE][-+]?|\\?u\w{0,4})?\s*")
+
+
+def too_large() -> str:
+    return f"is larger than the limit of {MAX_BYTES // 2**20} MiB"
+
+
+def too_deep() -> str:
+    return f"is nested deeper than the limit of {MAX_NESTING} levels"
 
 
 def hint_for(rest: str) -> str:

@@ -7,7 +7,6 @@ import hashlib
 import itertools
 import os
 import ssl
-import time
 import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
 import certifi
+import tenacity
 from filelock import FileLock, Timeout
 
 from memory_toolkits.core.errors import FatalError, InputError
@@ -81,23 +81,30 @@ def _download(url: str, partial: Path, file: OfficialFile, progress: Progress) -
 
 
 def _complete(url: str, partial: Path, size: int, progress: Progress) -> None:
-    failures, furthest = 0, _size(partial)
-    while _size(partial) < size:
-        cause = "the connection closed early"
+    retrying = tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(_NetworkError),
+        wait=tenacity.wait_exponential(_FIRST_PAUSE_S),
+        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        reraise=True,
+    )
+
+    def get_beyond(furthest: int) -> None:
+        problem = _NetworkError("the connection closed early")
         try:
             _receive(url, partial, size, progress)
         except _NetworkError as error:
-            cause = str(error)
-        if _size(partial) > furthest:
-            failures, furthest = 0, _size(partial)
-            continue
-        failures += 1
-        if failures == _ATTEMPTS:
-            raise FatalError(
-                f"Cannot download {url}: {cause}. Run the command again to go on from "
-                f"{_size(partial):,} bytes, or name a mirror with --base-url."
-            )
-        time.sleep(_FIRST_PAUSE_S * 2 ** (failures - 1))
+            problem = error
+        if _size(partial) <= furthest:
+            raise problem
+
+    try:
+        while _size(partial) < size:
+            retrying(get_beyond, _size(partial))
+    except _NetworkError as error:
+        raise FatalError(
+            f"Cannot download {url}: {error}. Run the command again to go on from "
+            f"{_size(partial):,} bytes, or name a mirror with --base-url."
+        ) from None
 
 
 class _NetworkError(Exception):

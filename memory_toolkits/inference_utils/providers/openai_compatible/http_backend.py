@@ -2,18 +2,21 @@
 
 import itertools
 import logging
-import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any, NoReturn, cast
+
+from tenacity import RetryCallState, Retrying, retry_if_exception_type
 
 from memory_toolkits.core.errors import FatalError, ItemError, TransientError
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.inference_utils.accounting.usage import reported_usage
 from memory_toolkits.inference_utils.backend import RESPONSES, Json
 from memory_toolkits.inference_utils.calls.meter import Meter
+from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.endpoints import Endpoint
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.providers.openai_compatible import responses
@@ -29,14 +32,12 @@ from memory_toolkits.inference_utils.providers.openai_compatible.transport impor
     NetworkError,
     Response,
     Transport,
+    backoff,
 )
 from memory_toolkits.inference_utils.providers.presets import retirement_advice
 from memory_toolkits.inference_utils.replies import is_well_formed
 from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.inference_utils.settings import GatewaySettings
-
-if TYPE_CHECKING:
-    from memory_toolkits.inference_utils.calls.resources import Resources
 
 logger = logging.getLogger(__name__)
 
@@ -73,17 +74,24 @@ class _Line:
 class _Attempts:
     """One request's history of failures."""
 
-    count: int = 0
+    turns: Iterator[int]
     timeouts: int = 0
-    waited: float = 0.0
-    rate_limited: float = 0.0
+    rate_limited: float = 0.0  # Seconds of its pauses.
 
 
 class _Retry(Exception):
+    line: _Line  # Where it happened.
+
     def __init__(self, detail: str, fault: Fault | NetworkError, after: float | None = None):
         super().__init__(detail)
         self.fault = fault
         self.after = after
+        self.unreachable = isinstance(fault, NetworkError) and fault.unreachable
+        self.timed_out = isinstance(fault, NetworkError) and fault.timed_out
+
+
+def _failure(state: RetryCallState) -> _Retry:
+    return cast(_Retry, state.outcome and state.outcome.exception())
 
 
 def _json_in(response: Response) -> Any:
@@ -108,7 +116,7 @@ class HttpBackend:
     def __init__(
         self,
         model: ModelSpec,
-        resources: "Resources",
+        resources: Resources,
         settings: GatewaySettings,
         stopping: threading.Event,
         on_outage: Callable[[FatalError], None],
@@ -128,6 +136,7 @@ class HttpBackend:
             )
             for number, endpoint in enumerate(endpoints, 1)
         ]
+        self._backoff = backoff(settings.retry_seconds / 160, settings.retry_seconds / 5)
         self._turns = itertools.count()
         self._lock = threading.Lock()
         self._failing: set[int] = set()  # Requests that have failed since the last success.
@@ -144,28 +153,39 @@ class HttpBackend:
 
     def send(self, route: str, body: Json, meter: Meter) -> tuple[Json, Json]:
         """The reply, and the request as it was sent."""
-        request_number, attempts = next(self._turns), _Attempts()
-        for turn in itertools.count(request_number):
-            if self._stopping.is_set():
-                break
-            line = self._choose_line(turn)
-            try:
-                reply = self._attempt(line, route, body, attempts.timeouts, meter)
-            except _Retry as retry:
-                self._failing.add(request_number)
-                self._limiter.pause(self._next_delay(line, retry, attempts), self._stopping)
-                continue
-            if reply is not None:
-                self._gave_up = False
-                self._failing.clear()
-                self._limiter.recover()
-                return reply
-        raise FatalError("The run is stopping.")
+        request_number = next(self._turns)
+        attempts = _Attempts(itertools.count(request_number))
+        retrying = Retrying(
+            retry=retry_if_exception_type(_Retry),
+            after=lambda _: self._failing.add(request_number),
+            wait=partial(self._next_delay, attempts),
+            stop=partial(self._is_out_of_patience, attempts),
+            sleep=lambda seconds: self._limiter.pause(seconds, self._stopping),
+            retry_error_callback=self._give_up,
+        )
+        reply = retrying(self._try_lines, route, body, attempts, meter)
+        self._gave_up = False
+        self._failing.clear()
+        self._limiter.recover()
+        return reply
 
     def close(self) -> None:
         self._closed.set()
         for line in self._lines if self._waiting else ():  # Idle connections serve others.
             line.transport.abort(line)
+
+    def _try_lines(
+        self, route: str, body: Json, attempts: _Attempts, meter: Meter
+    ) -> tuple[Json, Json]:
+        while not self._stopping.is_set():
+            line = self._choose_line(next(attempts.turns))
+            try:
+                if reply := self._attempt(line, route, body, attempts.timeouts, meter):
+                    return reply
+            except _Retry as retry:
+                retry.line = line
+                raise
+        raise FatalError("The run is stopping.")
 
     def _choose_line(self, turn: int) -> _Line:
         usable = [line for line in self._lines if not line.set_aside]
@@ -245,39 +265,39 @@ class HttpBackend:
         if any(not other.set_aside for other in self._lines):
             logger.warning("%s It is set aside, and the other keys go on.", line.set_aside)
 
-    def _next_delay(self, line: _Line, retry: _Retry, attempts: _Attempts) -> float:
-        patience = self._settings.retry_seconds
-        network = retry.fault if isinstance(retry.fault, NetworkError) else None
-        unreachable = bool(network and network.unreachable)
-        timed_out = bool(network and network.timed_out)
-        if timed_out or retry.fault is Fault.RATE_LIMIT:
+    def _next_delay(self, attempts: _Attempts, state: RetryCallState) -> float:
+        retry = _failure(state)
+        if retry.timed_out or retry.fault is Fault.RATE_LIMIT:
             self._limiter.ease_off()
-        delay = patience * min(2**attempts.count / 160, 1 / 5) * random.uniform(0.5, 1.0)
-        delay = max(delay, retry.after or 0.0)
-        line.resting_until = time.monotonic() + (patience if unreachable else delay)
-        attempts.count += 1
-        attempts.timeouts += timed_out
+        delay = max(self._backoff(state), retry.after or 0.0)
+        rest = self._settings.retry_seconds if retry.unreachable else delay
+        retry.line.resting_until = time.monotonic() + rest
+        attempts.timeouts += retry.timed_out
         if retry.fault is Fault.RATE_LIMIT:
             attempts.rate_limited += delay
-        else:
-            attempts.waited += delay
-        wrong_address = unreachable and not line.dialect.has_answered and len(self._lines) == 1
-        if wrong_address or self._gave_up:
+        return delay
+
+    def _is_out_of_patience(self, attempts: _Attempts, state: RetryCallState) -> bool:
+        retry, patience = _failure(state), self._settings.retry_seconds
+        never_reached = retry.unreachable and not retry.line.dialect.has_answered
+        if self._gave_up or (never_reached and len(self._lines) == 1):
             patience /= 8  # Waiting is unlikely to help, and the user should hear soon.
-        if (
-            attempts.waited > patience
+        return (
+            state.idle_for + state.upcoming_sleep - attempts.rate_limited > patience
             or attempts.rate_limited > patience * _RATE_LIMIT_PATIENCE
             or attempts.timeouts >= _MOST_TIMEOUTS
-        ):
-            self._gave_up = True
-            asked = f"; it asks for a wait of {retry.after:g} s" if retry.after else ""
-            message = (
-                f"{line.name} failed {attempts.count} times for '{self._model}': {retry}{asked}."
-            )
-            if unreachable or len(self._failing) >= _FAILING_REQUESTS_OF_AN_OUTAGE:
-                raise FatalError(f"{message} Check the address and that the server is up.")
-            raise TransientError(message)
-        return delay
+        )
+
+    def _give_up(self, state: RetryCallState) -> NoReturn:
+        retry, self._gave_up = _failure(state), True
+        asked = f"; it asks for a wait of {retry.after:g} s" if retry.after else ""
+        message = (
+            f"{retry.line.name} failed {state.attempt_number} times for '{self._model}': "
+            f"{retry}{asked}."
+        )
+        if retry.unreachable or len(self._failing) >= _FAILING_REQUESTS_OF_AN_OUTAGE:
+            raise FatalError(f"{message} Check the address and that the server is up.")
+        raise TransientError(message)
 
     def _exchange(
         self, line: _Line, route: str, body: Json, timeout: float, meter: Meter

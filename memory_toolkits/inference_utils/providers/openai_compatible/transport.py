@@ -6,11 +6,13 @@ import http.client
 import io
 import ipaddress
 import os
+import random
 import socket
 import threading
 import time
 import urllib.request
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -18,6 +20,7 @@ from urllib.parse import unquote, urlsplit
 
 import certifi
 import urllib3
+from tenacity import RetryCallState, wait_exponential
 
 from memory_toolkits.inference_utils.endpoints import Endpoint
 
@@ -192,3 +195,9 @@ class Transport:
 
     def close(self) -> None:
         self._pool = None  # A pool closes its connections once no exchange holds it.
+
+
+def backoff(first: float, longest: float) -> Callable[[RetryCallState], float]:
+    """Pauses that double. Each is cut by up to half, so that requests do not return together."""
+    doubling = wait_exponential(first, longest)
+    return lambda state: doubling(state) * random.uniform(0.5, 1.0)

@@ -1,10 +1,13 @@
-"""Digests, safe names and writes that are whole or absent."""
+"""Digests, safe names, writes that are whole or absent, and reads that are safe in threads."""
 
+import ast
 import dataclasses
+import gc
 import hashlib
 import json
 import os
 import re
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +16,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import orjson
+
+_parsing = threading.RLock()
 
 
 def to_json(value: Any, *, canonical: bool = False) -> bytes:
@@ -66,3 +71,34 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, data: bytes | str) -> None:
     with atomic_file(path) as stream:
         stream.write(data.encode(errors="replace") if isinstance(data, str) else data)
+
+
+@contextmanager
+def _alone_in_ast() -> Iterator[None]:
+    """In some Python versions, all threads share one counter while `ast` builds a tree.
+
+    A garbage collection there runs finalizers, which lets another thread in, and the parse ends
+    in a SystemError. With collection paused, nothing can come between.
+    """
+    with _parsing:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
+def parse_python(source: str | bytes, mode: str = "exec") -> ast.AST:
+    with _alone_in_ast():
+        return ast.parse(source, mode=mode)
+
+
+def load_arrays(path: Path) -> Any:
+    """A `.npy` file's array, or a `.npz` file's arrays by name. NumPy reads headers with `ast`."""
+    import numpy as np  # Slow to import, and `--help` needs none.
+
+    with path.open("rb") as stream, _alone_in_ast():
+        loaded = np.load(stream, allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)

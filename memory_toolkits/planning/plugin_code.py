@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from memory_toolkits.core.storage import digest
+from memory_toolkits.core.storage import digest, parse_python
 from memory_toolkits.workspace.upgrade import has_uncounted_helpers
 
 
@@ -52,7 +52,7 @@ def _helper_files(file: Path, module: str) -> set[Path]:
 
 def _imported(file: Path, root: Path) -> Iterator[list[str]]:
     with suppress(SyntaxError, ValueError):  # Importing it gives the better message.
-        for node in ast.walk(ast.parse(file.read_bytes())):
+        for node in ast.walk(parse_python(file.read_bytes())):
             if isinstance(node, ast.Import):
                 yield from (alias.name.split(".") for alias in node.names)
             elif isinstance(node, ast.ImportFrom):

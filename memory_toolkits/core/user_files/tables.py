@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memory_toolkits.core.errors import InputError, import_extra
+from memory_toolkits.core.storage import parse_python
 from memory_toolkits.core.user_files import refusals
 from memory_toolkits.core.user_files.documents import read_text
 from memory_toolkits.core.user_files.encoding import HEAD_BYTES, opened, refuse_impostors
@@ -91,6 +92,6 @@ def parse_literal(text: str) -> Any:
         return json.loads(text)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.literal_eval(text.strip())
+            return ast.literal_eval(parse_python(text.strip(), "eval"))
     except (SyntaxError, TypeError, MemoryError, RecursionError) as error:
         raise ValueError(text[:20]) from error

@@ -12,10 +12,16 @@ from memory_toolkits.core.user_files import read_json, read_records
 from memory_toolkits.core.user_files.tables import ParquetRows
 from memory_toolkits.datasets.base import Dataset
 from memory_toolkits.datasets.fields import Field, Record, fold
-from memory_toolkits.scoring.answers import word_scorer, word_scores
+from memory_toolkits.scoring.answers import (
+    RUBRIC_SCORE,
+    align_events,
+    rubric_score,
+    tau_norm,
+    word_scorer,
+    word_scores,
+)
 from memory_toolkits.scoring.prompts import built_in_prompts
 from memory_toolkits.scoring.retrieval import RECALL
-from memory_toolkits.scoring.rubrics import RUBRIC_SCORE, align_events, rubric_score, tau_norm
 from memory_toolkits.scoring.rules import Attempt, Rules, Scorer, Scores
 
 ABILITIES = (

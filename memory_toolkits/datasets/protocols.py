@@ -4,6 +4,8 @@ from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.results import Metric
 from memory_toolkits.scoring.answers import (
     JUDGE_ACCURACY,
+    RUBRIC,
+    RUBRIC_SCORE,
     VERDICT,
     verdict,
     word_scorer,
@@ -13,7 +15,6 @@ from memory_toolkits.scoring.answers import (
 from memory_toolkits.scoring.choices import CHOICE, CHOICE_ACCURACY
 from memory_toolkits.scoring.prompts import built_in_prompts
 from memory_toolkits.scoring.retrieval import LONGMEMEVAL_RANKING, RECALL
-from memory_toolkits.scoring.rubrics import RUBRIC, RUBRIC_SCORE
 from memory_toolkits.scoring.rules import Attempt, Rules, Scorer, Scores
 from memory_toolkits.scoring.text.overlap import has_other_script, locomo_f1
 

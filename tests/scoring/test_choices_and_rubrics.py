@@ -5,8 +5,8 @@ import pytest
 
 from memory_toolkits import Attempt, Gold, Query, Question
 from memory_toolkits.datasets import find_dataset
+from memory_toolkits.scoring.answers import align_events, tau_norm
 from memory_toolkits.scoring.choices import chosen
-from memory_toolkits.scoring.rubrics import align_events, tau_norm
 from tests.support.harness import MODELS, leaderboard_rows
 from tests.support.mock_server import prompt_of
 

@@ -13,7 +13,7 @@ from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.scoring.answers import check_extra_metrics
 from memory_toolkits.scoring.rules import Attempt
 from memory_toolkits.scoring.text import overlap, similarity
-from memory_toolkits.scoring.text.treebank import treebank_tokens
+from memory_toolkits.scoring.text.overlap import treebank_tokens
 
 sentences = st.lists(
     st.sampled_from(["The", "cat", "cats", "ran", "running", "7", "May,", "a", "café", "isn't."]),

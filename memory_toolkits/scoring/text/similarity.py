@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from memory_toolkits.core.errors import FatalError, InputError
-from memory_toolkits.scoring.text.treebank import treebank_tokens
+from memory_toolkits.scoring.text.overlap import treebank_tokens
 
 Comparison = Callable[[str, str], float]  # Of a prediction and a gold answer.
 

@@ -16,8 +16,14 @@ from memory_toolkits.planning.plan import Evaluation
 from memory_toolkits.planning.planner import plan_selection
 from memory_toolkits.running.opening import open_runtime
 from memory_toolkits.running.threads import on_workers
-from memory_toolkits.scoring.agreement import Agreement, ErrorRate, agreement, error_rate
-from memory_toolkits.scoring.probes import Probe, make_probes
+from memory_toolkits.scoring.probes import (
+    Agreement,
+    ErrorRate,
+    Probe,
+    agreement,
+    error_rate,
+    make_probes,
+)
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.answer_files import check_ids, read_labels, selected_questions
 from memory_toolkits.workflows.judging import Case, judge_cases

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from memory_toolkits.core.types import Gold, Query, Question
-from memory_toolkits.scoring.agreement import Agreement, agreement, error_rate
-from memory_toolkits.scoring.probes import make_probes
+from memory_toolkits.scoring.probes import Agreement, agreement, error_rate, make_probes
 
 
 def questions(*pairs, category="other"):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from memory_toolkits.cli.answer_options import add_shared_options
 from memory_toolkits.cli.printing import say
-from memory_toolkits.scoring.agreement import Agreement, ErrorRate
+from memory_toolkits.scoring.probes import Agreement, ErrorRate
 
 if TYPE_CHECKING:
     from memory_toolkits.workflows.audit import JudgeAudit

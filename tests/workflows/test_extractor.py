@@ -9,9 +9,9 @@ from memory_toolkits.datasets import open_dataset
 from memory_toolkits.layers.atommem.writing.trained import count_seen, record_seen
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.planner import plan_selection
-from memory_toolkits.workflows.demo import _SAMPLES
 from memory_toolkits.workflows.extractor import examples
 from memory_toolkits.workflows.extractor.quality import Quality
+from memory_toolkits.workflows.run import _SAMPLES
 from tests.support.harness import (
     MODELS,
     layer_flags,

@@ -47,8 +47,12 @@ def run(args: argparse.Namespace) -> int:
     from memory_toolkits.planning.experiment import Experiment
     from memory_toolkits.planning.forecast import forecast_work
     from memory_toolkits.planning.planner import plan_runs
-    from memory_toolkits.workflows.demo import READER, demo_experiment
-    from memory_toolkits.workflows.run import SAMPLE_MODEL, with_run_defaults
+    from memory_toolkits.workflows.run import (
+        READER,
+        SAMPLE_MODEL,
+        demo_experiment,
+        with_run_defaults,
+    )
 
     base = Experiment.from_file(args.experiment) if args.experiment else None
     experiment = experiment_from(args, base)

@@ -23,12 +23,12 @@ from memory_toolkits.running.execution import Outcome
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows import model_check
 from memory_toolkits.workflows.audit import JudgeAudit, plan_audit, run_audit
-from memory_toolkits.workflows.earlier_results import keep_earlier_results
 from memory_toolkits.workflows.extractor import extract as extracting
 from memory_toolkits.workflows.extractor import train as training
 from memory_toolkits.workflows.extractor.quality import Quality
 from memory_toolkits.workflows.extractor.recipe import Recipe
 from memory_toolkits.workflows.folders import (
+    keep_earlier_results,
     kept_errata,
     remove_row,
     stored_runs,

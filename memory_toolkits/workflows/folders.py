@@ -1,5 +1,6 @@
 """Reads the results in output folders, and keeps a folder's leaderboard up to date."""
 
+import logging
 import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -7,13 +8,17 @@ from pathlib import Path
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.results import RunResult
-from memory_toolkits.core.storage import write_atomically
+from memory_toolkits.core.storage import digest, from_json, write_atomically
 from memory_toolkits.report import Leaderboard
 from memory_toolkits.report.pooling import pool_runs
 from memory_toolkits.workspace.documents import Workspace, locked
 from memory_toolkits.workspace.run_index import load_results
 
 _ERRATA = "errata.json"
+
+logger = logging.getLogger(__name__)
+
+_RESULT_FILES = ("leaderboard.*", "questions.jsonl", "report.html", "hypotheses/*", "plots/*")
 
 
 def stored_runs(folder: Path, prices: Path | None = None) -> list[RunResult]:
@@ -64,3 +69,33 @@ def remove_row(folder: Path, run_id: str) -> Leaderboard:
             (stored / "run.json").unlink()  # First, so that a half-deleted row is no row.
             shutil.rmtree(stored)
     return write_leaderboard(folder)[0]
+
+
+def keep_earlier_results(workspace: Workspace) -> None:
+    """`cp -r runs/* new/` leaves out `.memtk`, and the next table would lose the copied rows."""
+    folder = workspace.output_dir
+    try:
+        rows = from_json((folder / "leaderboard.json").read_bytes())["rows"]
+        run_ids = [str(row["run_id"]) for row in rows]
+    except (OSError, ValueError, LookupError, TypeError):
+        return
+    foreign = [run_id for run_id in run_ids if not (workspace.runs / run_id).is_dir()]
+    if not foreign:
+        return
+    target = folder / f"earlier-results-{digest(rows)[:8]}"
+    for path in (path for pattern in _RESULT_FILES for path in folder.glob(pattern)):
+        _copy(path, target / path.relative_to(folder))
+    logger.warning(
+        "%d of the rows in %s have no work in its hidden .memtk folder, so the new leaderboard "
+        "will not have them. The old files are kept in %s. To carry on a copied run without "
+        "paying again, copy its .memtk folder too.",
+        len(foreign),
+        folder,
+        target,
+    )
+
+
+def _copy(source: Path, target: Path) -> None:
+    if source.is_file():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(source, target)

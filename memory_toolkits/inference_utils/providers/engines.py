@@ -1,15 +1,17 @@
 """The engines that run a model in this process, and the one loaded copy of each model."""
 
+import itertools
 import pkgutil
 import sys
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Any
 
 from memory_toolkits.core.errors import FatalError, InputError, missing_extra
 from memory_toolkits.inference_utils.backend import Backend, InProcessEmbedder, Json
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.inference_utils.providers.shortest_first import ShortestFirst
 
 _PACKAGE = "memory_toolkits.inference_utils.providers.in_process"
 # By prefix, which also names the extra: the library that it needs, and its chat class.
@@ -61,3 +63,31 @@ class InProcessModels:
             if (loaded := self._loaded.get(key)) is None:
                 loaded = self._loaded[key] = pkgutil.resolve_name(f"{_PACKAGE}.{key[0]}")(*key[1:])
             return loaded
+
+
+class ShortestFirst:
+    """A lock that goes to the waiter with the least work, and among equals to the earliest."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[int, int]] = []
+        self._arrivals = itertools.count()
+        self._held = False
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def turn(self, work: int) -> Iterator[None]:
+        with self._changed:
+            ticket = (work, next(self._arrivals))
+            self._waiting.append(ticket)
+            try:
+                self._changed.wait_for(lambda: not self._held and ticket == min(self._waiting))
+                self._held = True
+            finally:  # An interrupted waiter must not keep the others out.
+                self._waiting.remove(ticket)
+                self._changed.notify_all()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._held = False
+                self._changed.notify_all()

@@ -11,7 +11,7 @@ from memory_toolkits.core.types import Turn
 from memory_toolkits.inference_utils.calls.embedder import Embedder
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.models import Models
-from memory_toolkits.inference_utils.providers.shortest_first import ShortestFirst
+from memory_toolkits.inference_utils.providers.engines import ShortestFirst
 from memory_toolkits.layers.atommem import AtomMem
 from memory_toolkits.layers.atommem_plus import AtomMemPlus
 from memory_toolkits.layers.baselines.naive_rag import NaiveRAG

@@ -21,6 +21,7 @@ from memory_toolkits.core.user_files.encoding import (
     opened,
     refuse_impostors,
 )
+from memory_toolkits.core.user_files.refusals import CUT_SHORT, hint_for, json_problem
 
 if TYPE_CHECKING:
     from memory_toolkits.core.user_files.scanner import Scanner
@@ -103,9 +104,7 @@ class RecordFile:
             # The standard parser also takes NaN and half a surrogate pair, which Python writes.
             return dict(json.loads(data if b"\0" in data else decode(data, self.path)))
         except ValueError as error:
-            raise InputError(
-                f"{self.path} {refusals.json_problem(error, *self._place(start))}"
-            ) from None
+            raise InputError(f"{self.path} {json_problem(error, *self._place(start))}") from None
 
     def _diagnose(self, scanner: "Scanner", problem: str | None) -> str:
         """Why a scan failed. One stray quote misleads it, so the parser has the first word."""
@@ -124,21 +123,18 @@ class RecordFile:
             except RecursionError:
                 pass
             except ValueError as error:
-                fault = refusals.json_problem(error, line, column)
-                if not problem or fault != refusals.CUT_SHORT:
+                fault = json_problem(error, line, column)
+                if not problem or fault != CUT_SHORT:
                     return f"{record} {fault}"
         if problem:
             return f"{record} {problem}."
         rest = text.lstrip(" \t\r\n,[")
         if not rest:
-            return f" {refusals.CUT_SHORT}"
+            return f" {CUT_SHORT}"
         line += text.count("\n", 0, len(text) - len(rest))
         if rest.startswith("{") and scanner.spans:
             return f" is not valid JSON at line {line}: the records of a list need one comma each."
-        hint = (
-            refusals.hint_for(rest)
-            or " It should be a JSON list of objects, or one object on each line."
-        )
+        hint = hint_for(rest) or " It should be a JSON list of objects, or one object on each line."
         return f" has something other than a record at line {line}.{hint}"
 
     def _place(self, offset: int) -> tuple[int, int]:

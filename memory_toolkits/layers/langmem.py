@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from memory_toolkits.core.errors import ItemError, import_extra
-from memory_toolkits.core.storage import from_json, to_json
+from memory_toolkits.core.storage import from_json, load_arrays, to_json
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.sdk_hook.hook import INERT_URL
@@ -240,7 +240,7 @@ class LangMem(MemoryLayer[LangMemConfig]):
     def load_memory(self, folder: Path) -> None:
         state = from_json((folder / _STATE).read_bytes())
         self._turns_seen = state["turns_seen"]
-        vectors = np.load(folder / _VECTORS).tolist()
+        vectors = load_arrays(folder / _VECTORS).tolist()
         for saved, vector in zip(state["memories"], vectors, strict=True):
             self._store.put(_NAMESPACE, saved["key"], saved["value"], index=False)
             self._store._vectors[_NAMESPACE][saved["key"]][_FIELD] = vector

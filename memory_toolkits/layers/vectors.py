@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from memory_toolkits.core.errors import InputError
+from memory_toolkits.core.storage import load_arrays
 from memory_toolkits.inference_utils.backend import Vectors
 
 _FILE = "vectors.npy"
@@ -56,7 +57,7 @@ class VectorIndex:
     @classmethod
     def load(cls, folder: Path) -> Self:
         index = cls()
-        index.add(np.load(folder / _FILE, allow_pickle=False))
+        index.add(load_arrays(folder / _FILE))
         return index
 
 

@@ -17,6 +17,7 @@ from graphiti_core.graph_queries import get_fulltext_indices
 from graphiti_core.nodes import EntityNode, EpisodicNode
 from graphiti_core.utils.bulk_utils import add_nodes_and_edges_bulk
 
+from memory_toolkits.core.storage import load_arrays
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.layers.adapters.third_party import storage_faults_are_fatal
 
@@ -112,5 +113,5 @@ def _without_vectors(records: list[Any], field: str, folder: Path) -> list[Json]
 
 
 def _with_vectors(record_type: Any, saved: list[Json], field: str, folder: Path) -> list[Any]:
-    vectors = np.load(folder / f"{field}s.npy").tolist()
+    vectors = load_arrays(folder / f"{field}s.npy").tolist()
     return [record_type(**one, **{field: row}) for one, row in zip(saved, vectors, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import TypeAdapter
 
-from memory_toolkits.core.storage import from_json, to_json
+from memory_toolkits.core.storage import from_json, load_arrays, to_json
 from memory_toolkits.core.types import Turn
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.layers.vectors import VectorIndex
@@ -129,7 +129,7 @@ class Store:
         store = cls()
         store.entries = _ENTRIES.validate_python(from_json((folder / "turns.json").read_bytes()))
         if store.entries:
-            with np.load(folder / "vectors.npz") as arrays:
-                store._index.add(arrays["vectors"])
-                store._owners, store._kinds = arrays["owners"], arrays["kinds"]
+            arrays = load_arrays(folder / "vectors.npz")
+            store._index.add(arrays["vectors"])
+            store._owners, store._kinds = arrays["owners"], arrays["kinds"]
         return store

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from memory_toolkits.core.errors import ItemError
+from memory_toolkits.core.storage import load_arrays
 from memory_toolkits.core.types import Memory, Turn
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.sdk_hook.patches import attached
@@ -95,7 +96,9 @@ class Graph:
     def load(self, folder: Path, saved: Json) -> None:
         self._execute("BEGIN TRANSACTION")
         ids = {}
-        for node, vector in zip(saved["nodes"], np.load(folder / _VECTORS).tolist(), strict=True):
+        for node, vector in zip(
+            saved["nodes"], load_arrays(folder / _VECTORS).tolist(), strict=True
+        ):
             [created] = self._execute(
                 "CREATE (n:Entity {user_id: $user, name: $name, mentions: $mentions, "
                 "embedding: CAST($vector, 'FLOAT[]')}) RETURN n.id AS id",

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from memory_toolkits.core.errors import import_extra
+from memory_toolkits.core.storage import load_arrays
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.sdk_hook.hook import INERT_URL
 from memory_toolkits.inference_utils.sdk_hook.patches import SharedPatch, replace
@@ -148,7 +149,7 @@ def import_points(store: Any, vectors_file: Path, saved: Sequence[Json]) -> None
         PointStruct(
             id=point["id"], payload=point["payload"], vector={_DENSE: dense, **point["sparse"]}
         )
-        for point, dense in zip(saved, np.load(vectors_file).tolist(), strict=True)
+        for point, dense in zip(saved, load_arrays(vectors_file).tolist(), strict=True)
     ]
     if points:
         store.client.upsert(store.collection_name, points)

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from memory_toolkits.core.errors import WorkspaceError
-from memory_toolkits.core.storage import from_json, to_json, write_atomically
+from memory_toolkits.core.storage import from_json, load_arrays, to_json, write_atomically
 from memory_toolkits.layers.atommem.storage.records import Event, Fact, Profile
 from memory_toolkits.layers.atommem.storage.store import Progress, Store
 
@@ -80,11 +80,11 @@ def _pack_vectors(store: Store) -> bytes:
 def _restore(saved: _Saved, folder: Path) -> Store:
     store = Store()
     store.progress = saved.progress
-    with (folder / saved.vectors_file).open("rb") as stream, np.load(stream) as vectors:
-        for fact, vector in zip(saved.facts, vectors["facts"], strict=True):
-            store.put_fact(fact, vector)
-        for event, vector in zip(saved.events, vectors["events"], strict=True):
-            store.put_event(event, vector)
-        for profile, vector in zip(saved.profiles, vectors["profiles"], strict=True):
-            store.put_profile(profile, vector)
+    vectors = load_arrays(folder / saved.vectors_file)
+    for fact, vector in zip(saved.facts, vectors["facts"], strict=True):
+        store.put_fact(fact, vector)
+    for event, vector in zip(saved.events, vectors["events"], strict=True):
+        store.put_event(event, vector)
+    for profile, vector in zip(saved.profiles, vectors["profiles"], strict=True):
+        store.put_profile(profile, vector)
     return store

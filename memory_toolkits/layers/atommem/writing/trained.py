@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.core.storage import atomic_file, digest
+from memory_toolkits.core.storage import atomic_file, digest, load_arrays
 from memory_toolkits.core.types import Turn
 from memory_toolkits.core.user_files import read_json
 from memory_toolkits.core.validation import validate
@@ -77,7 +77,7 @@ def record_seen(folder: Path, texts: Iterable[str], *, inherited: Path | None) -
 def _seen(folder: Path | None) -> set[int]:
     if folder is None or not (folder / SEEN_FILE).is_file():
         return set()
-    return set(np.load(folder / SEEN_FILE, allow_pickle=False).tolist())
+    return set(load_arrays(folder / SEEN_FILE).tolist())
 
 
 def count_seen(folder: Path, histories: Iterable[Sequence[Turn]]) -> int:

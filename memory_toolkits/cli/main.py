@@ -72,7 +72,7 @@ class _ShowVersion(argparse.Action):
     """Reads the package's metadata only when asked, which keeps `--help` quick."""
 
     def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> NoReturn:
-        from memory_toolkits.core.version import own_version
+        from memory_toolkits.core.plugins import own_version
 
         say(f"memtk {own_version()}")
         parser.exit()

@@ -1,4 +1,4 @@
-"""Finds users' layers, datasets and functions by name."""
+"""What is installed: users' layers, datasets and functions by name, and our own version."""
 
 import importlib
 import os
@@ -91,3 +91,12 @@ def resolve_plugin(
         f"Unknown {kind} '{name}'.{did_you_mean(name, choices)} "
         f"Choose from {', '.join(choices)}, or give module:Class."
     )
+
+
+def own_version() -> str:
+    from importlib.metadata import PackageNotFoundError, version
+
+    try:
+        return version("memory-toolkits")
+    except PackageNotFoundError:
+        return "unknown"

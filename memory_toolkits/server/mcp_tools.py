@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, Field
 
 from memory_toolkits.core.errors import InputError, ItemError, MemtkError, import_extra
-from memory_toolkits.core.version import own_version
+from memory_toolkits.core.plugins import own_version
 from memory_toolkits.live.library import LiveMemory
 from memory_toolkits.live.queue import describe
 from memory_toolkits.live.views import Fact

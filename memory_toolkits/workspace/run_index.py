@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import Field
 
 from memory_toolkits.core.errors import InputError
+from memory_toolkits.core.plugins import own_version
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import digest, safe_name
-from memory_toolkits.core.version import own_version
 from memory_toolkits.inference_utils.accounting.prices import Price, PriceTable, read_prices
 from memory_toolkits.inference_utils.accounting.usage import merge_parameters
 from memory_toolkits.inference_utils.model_spec import name_in

@@ -6,13 +6,14 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tenacity import RetryCallState, Retrying, wait_exponential
+
 from memory_toolkits.inference_utils.threads import running_ahead
 from memory_toolkits.live.queue import describe
 
 logger = logging.getLogger(__name__)
 
-_FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 15.0
+_PAUSES = wait_exponential(0.5, max=15)
 _MOST_WORKERS = 256
 
 
@@ -21,8 +22,18 @@ class _Job:
     due: float
     running: bool = False
     woken: bool = False  # While it was running, so it must run again.
-    failures: int = 0
+    retries: RetryCallState | None = None  # Since its last success.
     error: str | None = None
+
+    def next_pause(self) -> float:
+        """No thread sleeps through it, so that waking can cut it short."""
+        if not self.error:
+            self.retries = None
+            return 0.0
+        self.retries = self.retries or RetryCallState(Retrying(), None, (), {})
+        pause = _PAUSES(self.retries)
+        self.retries.prepare_for_next_attempt()
+        return pause
 
 
 class Backlog:
@@ -45,7 +56,7 @@ class Backlog:
                 self._workers += 1
                 threading.Thread(target=self._work, name="memtk-backlog", daemon=True).start()
             if now:
-                job.due, job.failures, job.error = time.monotonic(), 0, None
+                job.due, job.retries, job.error = time.monotonic(), None, None
             self._changed.notify()
 
     def error(self, user_id: str) -> str | None:
@@ -83,8 +94,7 @@ class Backlog:
             job = self._jobs[user_id]
             if error and error != job.error and not self._closed:
                 logger.warning("A message of %r is waiting: %s", user_id, error)
-            pause = min(_FIRST_PAUSE * 2 ** min(job.failures, 10), _LONGEST_PAUSE) if error else 0
-            job.running, job.error, job.due = False, error, time.monotonic() + pause
-            job.failures = job.failures + 1 if error else 0
+            job.running, job.error = False, error
+            job.due = time.monotonic() + job.next_pause()
             if not (has_more or job.woken):
                 del self._jobs[user_id]

@@ -96,9 +96,8 @@ class Graph:
     def load(self, folder: Path, saved: Json) -> None:
         self._execute("BEGIN TRANSACTION")
         ids = {}
-        for node, vector in zip(
-            saved["nodes"], load_arrays(folder / _VECTORS).tolist(), strict=True
-        ):
+        vectors = load_arrays(folder / _VECTORS).tolist()
+        for node, vector in zip(saved["nodes"], vectors, strict=True):
             [created] = self._execute(
                 "CREATE (n:Entity {user_id: $user, name: $name, mentions: $mentions, "
                 "embedding: CAST($vector, 'FLOAT[]')}) RETURN n.id AS id",

@@ -4,7 +4,7 @@ import { call, openUser, userId } from "./api.js";
 import { byId } from "./dom.js";
 
 const ROLES = ["llm", "extractor"];
-const OLD_NAME = `speaker:${userId}`; // Where the first release kept the name.
+const OLD_NAME = `speaker:${userId}`; // Where a browser may still hold the name.
 const RELOAD_MILLISECONDS = 1500;
 const fields = byId("settings-form").elements;
 

@@ -25,10 +25,6 @@ def in_time_order(items: Sequence[ItemT], time_of: Callable[[ItemT], datetime]) 
     return sorted(items, key=time_of if zoned else lambda item: clock_time(time_of(item)))
 
 
-def parse_time(text: str) -> datetime:
-    return clock_time(parse_zoned_time(text))
-
-
 @functools.lru_cache(maxsize=4096)
 def parse_zoned_time(text: str) -> datetime:
     """With its zone, if the text gives an offset from UTC.

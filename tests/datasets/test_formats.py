@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.user_files import read_records
 from memory_toolkits.datasets import find_dataset, longmemeval, open_dataset, sample_path
-from memory_toolkits.datasets.times import parse_time
+from memory_toolkits.datasets.times import clock_time, parse_zoned_time
 
 TYPES = ["LoCoMo", "LongMemEval", "JSONL"]
 
@@ -35,7 +35,7 @@ def respelt(value, key=""):
     if isinstance(value, list):
         return [respelt(item, key) for item in value]
     if "date" in key or key == "time":
-        return parse_time(value).strftime("%B %d, %Y %I:%M %p")
+        return parse_zoned_time(value).strftime("%B %d, %Y %I:%M %p")
     if key in ("role", "question_type", "category", "has_answer", "dia_id"):
         return str(value).swapcase()
     return str(value)
@@ -85,7 +85,8 @@ def test_questions_survive_the_toolkits_search_file(dataset_type):
     ),
 )
 def test_unambiguous_dates(time, spelling):
-    assert parse_time(time.strftime(spelling)) == time.replace(second=0, microsecond=0)
+    parsed = clock_time(parse_zoned_time(time.strftime(spelling)))
+    assert parsed == time.replace(second=0, microsecond=0)
 
 
 @pytest.mark.parametrize(

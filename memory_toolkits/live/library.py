@@ -8,7 +8,7 @@ from typing import Any, Self
 from memory_toolkits.core.errors import InputError, ItemError
 from memory_toolkits.live import erasure, messages, queue
 from memory_toolkits.live.database import transaction
-from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text, checked_time
+from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text
 from memory_toolkits.live.opening import open_memories
 from memory_toolkits.live.views import Contents, Recalled
 
@@ -67,14 +67,8 @@ class LiveMemory:
         """
         if not isinstance(k, int) or k < 1:
             raise InputError("k should be a whole number above 0.")
-        day = checked_time(as_of)
-        return self._user.recall(
-            checked_text(question, "A question", LONGEST_TEXT),
-            k,
-            as_of=day.date() if day else None,
-            speaker=speaker,
-            time=checked_time(time),
-        )
+        question = checked_text(question, "A question", LONGEST_TEXT)
+        return self._user.recall(question, k, as_of=as_of, speaker=speaker, time=time)
 
     def contents(self) -> Contents:
         """Every fact, event and profile, and what is waiting or was set aside. Calls no model."""

@@ -70,22 +70,22 @@ class UserMemory:
         question: str,
         k: int,
         *,
-        as_of: date | None = None,
+        as_of: date | str | None = None,
         speaker: str | None = None,
-        time: datetime | None = None,
+        time: date | str | None = None,
     ) -> views.Recalled:
         """Nothing of a question is stored. It is asked now, unless a history is being replayed."""
+        until, time = messages.checked_time(as_of), messages.checked_time(time)
         with transaction(self.folder) as database:  # First, so that no message is in neither.
             waiting, replayed = messages.count_waiting(database), read_meta(database, "replayed")
         loaded = self.load()
         last = loaded.store.last_turn
         present = last.time if last and last.id == replayed else datetime.now()
-        time = time or messages.checked_time(as_of) or present
+        day = until.date() if until else None
+        query = Query(question, time or messages.checked_time(day) or present)
         config = self.config
         with self.services(config, prefixes=loaded.prefixes) as services:
-            recalled = loaded.store.recall(
-                Query(question, time), k, config, services, as_of=as_of, speaker=speaker
-            )
+            recalled = loaded.store.recall(query, k, config, services, as_of=day, speaker=speaker)
         return recalled.model_copy(update={"waiting": waiting})
 
     def contents(self) -> views.Contents:

@@ -12,7 +12,6 @@ from memory_toolkits.live.messages import (
     LONGEST_TEXT,
     Message,
     checked_text,
-    checked_time,
     number_of,
 )
 from memory_toolkits.live.views import Erasure, Recalled
@@ -78,14 +77,9 @@ def get_user(user_id: UserId, service: TheService) -> UserState:
 @router.post("/search", tags=["memory"])
 def search(user_id: UserId, body: SearchRequest, service: TheService) -> Recalled:
     """The memories that bear on a question. The question is not stored."""
-    as_of = checked_time(body.as_of)
-    return service.users.with_models(user_id).recall(
-        checked_text(body.query, "A query", LONGEST_TEXT),
-        body.k,
-        as_of=as_of.date() if as_of else None,
-        speaker=body.speaker,
-        time=checked_time(body.time),
-    )
+    query = checked_text(body.query, "A query", LONGEST_TEXT)
+    user = service.users.with_models(user_id)
+    return user.recall(query, body.k, as_of=body.as_of, speaker=body.speaker, time=body.time)
 
 
 @router.post("/flush-profiles", tags=["memory"])

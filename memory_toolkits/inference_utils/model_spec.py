@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -19,8 +18,6 @@ from memory_toolkits.inference_utils.secrets import (
 
 _ENGINES = ("local", "vllm")
 _PARAMETERS_OF_AN_ID = re.compile(r" \([\w.-]+=.*\)$")
-_START_OF_PARAMETERS = re.compile(r" \([\w.-]+=")
-_NEXT_PARAMETER = re.compile(r"(?: \(|, )([\w.-]+)=")
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,7 @@ class ModelSpec:
     def id(self) -> str:
         """Its name in fingerprints, journals and results. No address or secret plays a part."""
         shown = without_secrets(self.parameters) | ({"label": self.label} if self.label else {})
-        return _id(self.name, shown)
+        return model_id(self.name, shown)
 
     @property
     def engine(self) -> str | None:
@@ -80,26 +77,13 @@ class ModelSpec:
         return usage.model_copy(update=labels)
 
 
-def _id(name: str, parameters: Mapping[str, Any]) -> str:
+def model_id(name: str, parameters: Mapping[str, Any]) -> str:
     values = (f"{k}={json.dumps(v, sort_keys=True)}" for k, v in sorted(parameters.items()))
     return f"{name} ({', '.join(values)})" if parameters else name
 
 
-def with_safe_ids(text: str) -> str:
-    """Stored text with each model id in it as it is made today. Older ids could hold secrets."""
-    for start in reversed([match.start() for match in _START_OF_PARAMETERS.finditer(text)]):
-        parameters, end = {}, start
-        with suppress(ValueError):
-            while name := _NEXT_PARAMETER.match(text, end):
-                parameters[name[1]], end = json.JSONDecoder().raw_decode(text, name.end())
-                if text.startswith(")", end):
-                    text = _id(text[:start], without_secrets(parameters)) + text[end + 1 :]
-                    break
-    return text
-
-
-def name_in(model_id: str) -> str:
-    return _PARAMETERS_OF_AN_ID.sub("", model_id)
+def name_in(id_: str) -> str:
+    return _PARAMETERS_OF_AN_ID.sub("", id_)
 
 
 def id_of(model: ModelSpec | None) -> str | None:

@@ -4,8 +4,10 @@ One case lies in a folder that cannot import this one: `inference_utils/calls/sc
 recorded replies that had their reasoning switched off.
 """
 
+import json
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,14 @@ from memory_toolkits.core.results import RunResult, Usage
 from memory_toolkits.core.storage import safe_name
 from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.inference_utils.accounting.usage import effort_was_switched_off
-from memory_toolkits.inference_utils.model_spec import with_safe_ids
+from memory_toolkits.inference_utils.model_spec import model_id
 from memory_toolkits.inference_utils.secrets import without_secrets
 from memory_toolkits.scoring.retrieval import EVIDENCE_RECALL, RECALL_IN_K_TURNS, recall_in_k_turns
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 from memory_toolkits.workspace.generations import current_generation, is_finished
 
+_START_OF_PARAMETERS = re.compile(r" \([\w.-]+=")
+_NEXT_PARAMETER = re.compile(r"(?: \(|, )([\w.-]+)=")
 # Shown in place of a prompt that was not stored.
 NOT_RECORDED = "Not recorded by the release that ran it. Its command adds that, with no new call."
 
@@ -93,13 +97,25 @@ def has_uncounted_helpers(output_dir: Path, file: str, helpers: str) -> bool:
 
 
 def header_without_secrets(run: RunResult) -> RunResult:
-    """Older model ids could hold secrets among their parameters."""
     return RunResult.model_validate(_with_safe_ids(run.model_dump()))
 
 
 def remove_secrets(usage: Usage) -> None:
     usage.model = with_safe_ids(usage.model)
     usage.parameters = without_secrets(usage.parameters)
+
+
+def with_safe_ids(text: str) -> str:
+    """Stored text with each model id in it as it is made today. Older ids could hold secrets."""
+    for start in reversed([match.start() for match in _START_OF_PARAMETERS.finditer(text)]):
+        parameters, end = {}, start
+        with suppress(ValueError):
+            while name := _NEXT_PARAMETER.match(text, end):
+                parameters[name[1]], end = json.JSONDecoder().raw_decode(text, name.end())
+                if text.startswith(")", end):
+                    text = model_id(text[:start], without_secrets(parameters)) + text[end + 1 :]
+                    break
+    return text
 
 
 def _with_safe_ids(value: Any) -> Any:

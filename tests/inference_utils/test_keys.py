@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from memory_toolkits import LiveMemory
 from memory_toolkits.inference_utils.environment import load_env_file
-from memory_toolkits.inference_utils.model_spec import ModelSpec, with_safe_ids
+from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.workspace.upgrade import with_safe_ids
 from tests.support.harness import MODELS, leaderboard_rows, scripted_replies
 from tests.support.mock_server import MockServer, error_reply
 from tests.support.providers import capable_reply

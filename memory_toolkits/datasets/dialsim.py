@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 
 from memory_toolkits.core.types import Gold, Query, Question, Trajectory, Turn
 from memory_toolkits.core.user_files.tables import ParquetRows
-from memory_toolkits.datasets.base import GENERIC, Dataset
+from memory_toolkits.datasets.base import Dataset
 from memory_toolkits.datasets.fields import Field, FieldError, Record, fold
+from memory_toolkits.datasets.protocols import GENERIC
 from memory_toolkits.scoring.answers import word_scorer, word_scores
 from memory_toolkits.scoring.choices import CHOICE, CHOICE_ACCURACY, chosen
 from memory_toolkits.scoring.prompts import built_in_prompts

@@ -4,16 +4,14 @@ import string
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.inference_utils.accounting.usage import reported_usage
 from memory_toolkits.inference_utils.backend import EMBEDDINGS, Json, output_limit
+from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-
-if TYPE_CHECKING:
-    from memory_toolkits.inference_utils.calls.resources import Resources
 
 # Under a cap, a request that sets no limit gets the first of these that its reply fits in.
 OUTPUT_LIMITS = (4096, 16384)
@@ -25,7 +23,7 @@ class Meter:
 
     def __init__(
         self,
-        resources: "Resources",
+        resources: Resources,
         model: ModelSpec,
         account: str | None,
         check: Callable[[], None],

@@ -10,8 +10,7 @@ from memory_toolkits.report.caveats import BASIS_TITLES
 from memory_toolkits.report.leaderboard import Leaderboard
 from memory_toolkits.report.pooling import pool_runs
 from memory_toolkits.report.rows import Row
-from memory_toolkits.report.runs import QuestionKey, results_of
-from memory_toolkits.report.scores import score
+from memory_toolkits.report.scores import QuestionKey, results_of, score
 from memory_toolkits.scoring.statistics import paired_p_value
 
 _ROUNDING = 1e-9

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from memory_toolkits.core.results import STAGES, RunResult, StageCost, Usage
-from memory_toolkits.report.runs import results_of
+from memory_toolkits.report.scores import results_of
 
 # Judging measures a layer, and is no part of what the layer costs to use.
 METHOD_STAGES = ("construction", "search", "answer")

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from memory_toolkits.core.results import QuestionResult, RunResult
-from memory_toolkits.report.runs import empty_contexts, results_of
+from memory_toolkits.report.scores import empty_contexts, results_of
 
 NOT_RANKED = frozenset({"empty_context", "trained_on_test"})
 

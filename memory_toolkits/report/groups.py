@@ -13,7 +13,7 @@ from memory_toolkits.report.doubts import NOT_RANKED
 from memory_toolkits.report.formatting import counted
 from memory_toolkits.report.labels import natural_order
 from memory_toolkits.report.rows import Row
-from memory_toolkits.report.runs import expected_questions, results_of
+from memory_toolkits.report.scores import expected_questions, results_of
 from memory_toolkits.scoring.retrieval import CONTEXT_RECALL, EVIDENCE_RECALL, RECALL_IN_K_TURNS
 from memory_toolkits.scoring.statistics import ALPHA, holm, paired_p_value, tie_letters
 

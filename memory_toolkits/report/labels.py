@@ -8,7 +8,7 @@ from typing import Any
 
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.report.formatting import setting
-from memory_toolkits.report.runs import expected_questions
+from memory_toolkits.report.scores import expected_questions
 
 _MOST_SETTINGS_IN_FULL = 2
 

@@ -23,7 +23,7 @@ from memory_toolkits.report.groups import form_groups
 from memory_toolkits.report.labels import unique_labels
 from memory_toolkits.report.pooling import pool_runs
 from memory_toolkits.report.rows import Row, summarise
-from memory_toolkits.report.runs import results_of
+from memory_toolkits.report.scores import results_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -8,7 +8,7 @@ from itertools import chain
 from statistics import fmean
 
 from memory_toolkits.core.results import STAGES, QuestionResult, RunResult, TrajectoryResult
-from memory_toolkits.report.runs import besides_k, expected_questions, with_standard_metrics
+from memory_toolkits.report.scores import besides_k, expected_questions, with_standard_metrics
 
 _LEFT_OUT = "Some histories were run more often than others. Their extra results are left out."
 

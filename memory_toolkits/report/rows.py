@@ -11,8 +11,16 @@ import numpy as np
 from memory_toolkits.core.results import QuestionResult, RunResult, Scoring
 from memory_toolkits.report.costs import StageUsage, method_dollars, usage_by_stage
 from memory_toolkits.report.pooling import Pool
-from memory_toolkits.report.runs import empty_contexts, expected_questions, results_of
-from memory_toolkits.report.scores import Clustered, Scores, repeat_means, score, split_by_category
+from memory_toolkits.report.scores import (
+    Clustered,
+    Scores,
+    empty_contexts,
+    expected_questions,
+    repeat_means,
+    results_of,
+    score,
+    split_by_category,
+)
 from memory_toolkits.scoring.statistics import Interval
 
 Status = Literal["complete", "degraded", "incomplete"]

@@ -1,11 +1,12 @@
-"""Means and intervals over a set of scored questions."""
+"""Ways to read a run: its questions, and the means and intervals of their scores."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from memory_toolkits.core.results import Metric, QuestionResult, Scoring
+from memory_toolkits.core.results import Metric, QuestionResult, RunResult, Scoring
+from memory_toolkits.core.storage import digest
 from memory_toolkits.scoring.answers import VERDICT, word_scorer
 from memory_toolkits.scoring.retrieval import RECALL
 from memory_toolkits.scoring.statistics import (
@@ -21,6 +22,8 @@ Clustered = Sequence[tuple[int, QuestionResult]]  # Each question after its traj
 STANDARD_METRICS = {
     m.name: m for scorer in (VERDICT, word_scorer(), RECALL) for m in scorer.metrics
 }
+
+QuestionKey = tuple[str, str]  # Trajectory id, question id.
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,3 +97,40 @@ def _values(metric: Metric, scored: Clustered) -> list[tuple[float, int]]:
     """Each score, with its cluster."""
     name = metric.of or metric.name
     return [(value, cluster) for cluster, q in scored if (value := q.metrics.get(name)) is not None]
+
+
+def results_of(run: RunResult) -> Iterator[tuple[str, QuestionResult]]:
+    """Each question's result, after its trajectory's id."""
+    for trajectory in run.trajectories:
+        for question in trajectory.questions:
+            yield trajectory.trajectory_id, question
+
+
+def expected_questions(run: RunResult) -> list[QuestionKey]:
+    """Every question that the run set out to answer, with or without a result."""
+    planned = [(trajectory, name) for trajectory, names in run.expected.items() for name in names]
+    finished = [(trajectory, question.question_id) for trajectory, question in results_of(run)]
+    return list(dict.fromkeys(planned + finished))
+
+
+def empty_contexts(run: RunResult) -> list[bool]:
+    """For each question whose context is known, whether it holds no text."""
+    return [
+        not question.context(trajectory.memories).strip()
+        for trajectory in run.trajectories
+        for question in trajectory.questions
+        if question.error is None and question.context_tokens is not None
+    ]
+
+
+def with_standard_metrics(run: RunResult) -> RunResult:
+    """Every row has them, if only as nulls, so that exports keep their keys."""
+    scoring = run.scoring.model_copy(update={"metrics": STANDARD_METRICS | run.scoring.metrics})
+    return run.model_copy(update={"scoring": scoring})
+
+
+def besides_k(run: RunResult) -> str:
+    """Equal for the points of one sweep over k."""
+    settings = {name: value for name, value in run.settings.items() if name != "top_k"}
+    origin = [run.provenance.get(name) for name in ("layer_version", "layer_identity")]
+    return digest(run.label, run.dataset, run.terms.model_dump(), settings, origin, run.expected)

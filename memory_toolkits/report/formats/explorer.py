@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from memory_toolkits.core.results import QuestionResult, RunResult, TrajectoryResult
-from memory_toolkits.report.runs import QuestionKey, expected_questions, results_of
+from memory_toolkits.report.scores import QuestionKey, expected_questions, results_of
 
 # Past this much memory text, a row keeps only each question's evidence and first memories.
 ROW_TEXT_LIMIT = 8_000_000

@@ -15,7 +15,7 @@ from memory_toolkits.report.costs import StageUsage
 from memory_toolkits.report.formatting import CAUSE_TITLES, setting
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.rows import Row
-from memory_toolkits.report.runs import expected_questions, results_of
+from memory_toolkits.report.scores import expected_questions, results_of
 
 FORMAT_VERSION = 1
 NOT_FINISHED = "run: not_finished: this question has no result yet"

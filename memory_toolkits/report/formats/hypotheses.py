@@ -8,7 +8,7 @@ from typing import Any
 from memory_toolkits.core.results import QuestionResult, RunResult
 from memory_toolkits.core.storage import digest, from_json, safe_name
 from memory_toolkits.report.rows import Row
-from memory_toolkits.report.runs import results_of
+from memory_toolkits.report.scores import results_of
 
 _FOLDER = "hypotheses"
 

@@ -48,9 +48,8 @@ def server(monkeypatch):
 @pytest.fixture
 def make_layer(server, tmp_path):
     """`make_layer(LayerClass, **settings)`, wired to `server`. Share a `journal` to replay it."""
-    from memory_toolkits.layers.adapters.coroutines import open_layer
-    from memory_toolkits.layers.interface.services import Services
     from memory_toolkits.layers.interface.settings import make_config
+    from memory_toolkits.layers.open_memory import open_memory
 
     numbers = itertools.count()
     with ExitStack() as stack:
@@ -62,11 +61,8 @@ def make_layer(server, tmp_path):
             gateway = stack.enter_context(Gateway(limits))
             scope = stack.enter_context(gateway.scope(journal=journal))
             scratch = tmp_path / f"scratch-{next(numbers)}"
-            scratch.mkdir()
-            services = Services(config, scope, trajectory_id=trajectory_id, scratch=scratch)
-            layer = open_layer(layer_class, config, services)
-            stack.callback(layer.close)
-            return layer
+            opened = open_memory(layer_class, config, scope, trajectory_id, scratch=scratch)
+            return stack.enter_context(opened).layer
 
         yield make
 

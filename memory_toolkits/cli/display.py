@@ -35,7 +35,7 @@ def spending(progress: Progress) -> str:
     embedded = sum(item.embedding_tokens for item in usage)
     dollars = progress.prices.total(usage)
     cost = "price unknown" if dollars is None else f"${dollars:.4f}" if dollars else "$0"
-    cost += ", besides what Remote's service used" if progress.has_services else ""
+    cost += ", besides what a service did not report" if progress.has_unreported else ""
     return f"{calls:,} calls, {tokens:,} tokens, {embedded:,} embedded, {cost}"
 
 

@@ -16,7 +16,7 @@ from memory_toolkits.inference_utils.model_spec import ModelSpec, id_of
 from memory_toolkits.inference_utils.providers.presets import needs_responses
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import Affects, LayerConfig
-from memory_toolkits.layers.remote import Remote
+from memory_toolkits.layers.interface.hooks import OutsideSystem
 from memory_toolkits.planning.plugin_code import source_digest
 from memory_toolkits.scoring.prompts import Prompts
 from memory_toolkits.scoring.rules import Rules
@@ -76,13 +76,18 @@ class Build:
         return self.layer.answers_itself(self.config)
 
     @property
-    def is_remote(self) -> bool:
-        return issubclass(self.layer, Remote)
+    def outside_system(self) -> OutsideSystem | None:
+        return self.layer.outside_system(self.config)
+
+    @property
+    def is_shown_evidence(self) -> bool:
+        """Only a control may be, by defining `reveal(turn_ids)`."""
+        return self.layer.control and hasattr(self.layer, "reveal")
 
     @property
     def answerer(self) -> str | None:
         """The model with which the layer gives its own answers."""
-        return self.config.llm_model if self.answers_itself and not self.is_remote else None
+        return self.config.llm_model if self.answers_itself and not self.outside_system else None
 
     def memory_name(self, trajectory: Trajectory) -> str:
         """Differs whenever the memory would. Questions, ranges and file names play no part."""

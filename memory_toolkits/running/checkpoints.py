@@ -6,22 +6,19 @@ Copies are not kept, since together they grow with the square of the history.
 """
 
 import shutil
-import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from memory_toolkits.core.results import RetrievedText, StageCost, Usage
-from memory_toolkits.core.types import Question, Trajectory, Turn
+from memory_toolkits.core.types import Question, Trajectory
 from memory_toolkits.inference_utils.accounting.usage import Tally
 from memory_toolkits.inference_utils.calls.journal import read_journal
 from memory_toolkits.layers.adapters.lightmem_messages import preprocess
-from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.open_memory import OpenMemory
 from memory_toolkits.planning.plan import Build, Search
-from memory_toolkits.stages.construct import save_memory
+from memory_toolkits.stages.construct import SavedMemory, constructing, read_construction
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.stages.search import earlier_search, search_memory, search_path
 from memory_toolkits.workspace.documents import write_document
@@ -29,7 +26,7 @@ from memory_toolkits.workspace.outputs import ConstructionOutput, SearchOutput, 
 
 
 class Checkpoints:
-    """Those of one job's searches that have questions in mid-history and are not yet done."""
+    """Builds one job's memory, and does those of its searches that ask in mid-history."""
 
     def __init__(
         self,
@@ -64,35 +61,30 @@ class Checkpoints:
                 for stop, question in asked:
                     self._waiting[stop][search.id].append(question)
 
-    def feed(self, layer: MemoryLayer[Any], turns: Sequence[Turn]) -> float:
-        """Add the turns, asking on the way if the layer allows it. Returns the time that took."""
-        start, asking = 0, 0.0
-        for stop in self._stops() if self._in_one_pass else ():
-            layer.add_messages(turns[start:stop])
-            start, began = stop, time.perf_counter()
-            self._ask_a_copy(layer, stop)
-            asking += time.perf_counter() - began
-        if start < len(turns):
-            layer.add_messages(turns[start:])
-        return asking
+    def construct(self) -> ConstructionOutput:
+        """The finished memory's record. If it has to be built, questions are asked on the way."""
+        runtime, build, generation = self._runtime, self._build, self._generation
+        if built := read_construction(generation):
+            runtime.warn_of_other_endpoints(build.models(searching=False), built.addresses)
+            runtime.progress.advance(build.name, "construction", self._end)
+            return built
+        with constructing(runtime, build, self._trajectory, generation) as memory:
+            self._add_turns(memory, self._end)
+        built = read_construction(generation)
+        assert built is not None
+        return built
 
     def finish(self, built: ConstructionOutput) -> dict[str, SearchOutput]:
         """Ask all that the build has not. Returns each search's whole output, by its id."""
-        runtime, build, generation = self._runtime, self._build, self._generation
+        generation = self._generation
         while stops := self._stops():
-            turns = list(self._trajectory.turns[: stops[-1] if self._in_one_pass else stops[0]])
-            if build.preprocessing:
-                turns = preprocess(build.preprocessing.reference, turns)
-            with (
-                runtime.scope(generation, "construction", build.id) as scope,
-                runtime.layer(
-                    build, self._trajectory, scope, generation, prefixes=built.prefixes
-                ) as layer,
-            ):
-                self.feed(layer, turns)
+            with self._runtime.memory(
+                self._build, self._trajectory, generation, "construction", prefixes=built.prefixes
+            ) as memory:
+                self._add_turns(memory, stops[-1] if self._in_one_pass else stops[0])
                 if not self._in_one_pass:
-                    self._ask_a_copy(layer, stops[0])
-        self._ask(self._end, generation, built)
+                    self._ask_a_copy(memory, stops[0])
+        self._ask(self._end, SavedMemory(generation, built.prefixes, built))
         outputs = {}
         for search_id, joined in self._joined.items():
             outputs[search_id] = joined.output(self._trajectory, self._cost(built))
@@ -104,38 +96,39 @@ class Checkpoints:
     def _stops(self) -> list[int]:
         return sorted(self._waiting.keys() - {self._end})
 
-    def _ask_a_copy(self, layer: MemoryLayer[Any], stop: int) -> None:
+    def _add_turns(self, memory: OpenMemory, end: int) -> None:
+        """Those up to `end`, asking on the way if the layer allows it."""
+        turns, start = list(self._trajectory.turns[:end]), 0
+        if preprocessing := self._build.preprocessing:
+            with memory.scope.paused():
+                turns = preprocess(preprocessing.reference, turns)
+        for stop in self._stops() if self._in_one_pass else ():
+            memory.add(turns[start:stop])
+            with memory.scope.paused():
+                self._ask_a_copy(memory, stop)
+            start = stop
+        if start < len(turns):
+            memory.add(turns[start:])
+
+    def _ask_a_copy(self, memory: OpenMemory, stop: int) -> None:
         folder = self._generation / "checkpoints" / str(stop)
-        layer.services.at_checkpoint = True
-        save_memory(layer, folder / "memory")
-        layer.services.at_checkpoint = False
-        self._fallbacks |= Counter(layer.services.fallback_counts())
-        copy = ConstructionOutput(
-            layer=self._build.name,
-            trajectory_id=self._trajectory.id,
-            settings={},
-            created=datetime.now(UTC),
-            addresses={},
-            cost=StageCost(),
-            fallbacks=[],
-            prefixes=layer.services.prefixes,
-            files={},
-        )
+        memory.save(folder / "memory", at_checkpoint=True)
+        self._fallbacks |= Counter(memory.services.fallback_counts())
         try:
-            self._ask(stop, folder, copy)
+            self._ask(stop, SavedMemory(folder, memory.services.prefixes))
         finally:
             shutil.rmtree(folder / "memory", ignore_errors=True)
 
-    def _ask(self, stop: int, folder: Path, built: ConstructionOutput) -> None:
+    def _ask(self, stop: int, saved: SavedMemory) -> None:
         for search_id, questions in self._waiting.pop(stop, {}).items():
             joined, turns = self._joined[search_id], self._trajectory.turns[:stop]
             past = replace(self._trajectory, turns=turns, questions=tuple(questions))
             part = search_memory(
-                self._runtime, joined.search, past, folder, built, joined.takes, redo=self._redo
+                self._runtime, joined.search, past, saved, joined.takes, redo=self._redo
             )
             joined.add(part)
             if not any(each.error for each in part.questions):  # Else it counts the retries.
-                search_path(joined.search, past, folder).unlink()
+                search_path(joined.search, past, saved.generation).unlink()
 
     def _cost(self, built: ConstructionOutput) -> StageCost:
         """A shorter history may need calls that the whole one does not. The journal has all."""
@@ -159,7 +152,7 @@ class _Joined:
         self.search, self.takes = search, takes
         self._whole: SearchOutput | None = None
         self._places: dict[str, int] = {}  # Of each distinct memory.
-        self._costs: dict[str, StageCost] = {}
+        self._costs = {"construction": StageCost()}
 
     def add(self, part: SearchOutput) -> None:
         """A later part knows of all the turns that an earlier one does."""

@@ -81,6 +81,8 @@ def _collect(client: Any, function: Any, invocation: str, runtime: Runtime) -> N
             runtime.progress.advance(layer, stage, units)
         for usage in report.spent:
             runtime.gateway.spent.add(usage)
+        if report.has_unreported:
+            runtime.note_unreported()
 
 
 def _outcome_of(future: Any) -> JobOutcome:

@@ -42,6 +42,7 @@ class Sealed:
 class Report:
     advances: Counter[tuple[str, str]]
     spent: list[Usage]
+    has_unreported: bool
 
 
 _runtimes: dict[str, Runtime] = {}
@@ -61,8 +62,10 @@ def run_task(invocation: str, sealed: Sealed, requests: Any) -> JobOutcome | Mem
 
 def report(invocation: str) -> Report | None:
     """What has happened here since the last report."""
-    runtime = _runtimes.get(invocation)
-    return Report(runtime.progress.drain(), runtime.gateway.spent.drain()) if runtime else None
+    if not (runtime := _runtimes.get(invocation)):
+        return None
+    progress = runtime.progress
+    return Report(progress.drain(), progress.spent.drain(), progress.has_unreported)
 
 
 async def stop(invocation: str) -> Report | None:

@@ -7,14 +7,11 @@ from pathlib import Path
 from memory_toolkits.core.storage import digest
 from memory_toolkits.inference_utils.model_spec import id_of
 from memory_toolkits.planning.plan import SCORING_VERSION, Evaluation
-from memory_toolkits.stages.answer import Sheet, answer_questions
+from memory_toolkits.stages.answer import Sheet, answerer_for
 from memory_toolkits.stages.runtime import Runtime, Subject
 from memory_toolkits.stages.score import score_answers
 from memory_toolkits.workspace.documents import read_document, write_document
-from memory_toolkits.workspace.outputs import (
-    EvaluationOutput,
-    SearchOutput,
-)
+from memory_toolkits.workspace.outputs import EvaluationOutput, SearchOutput
 from memory_toolkits.workspace.redo import take_key
 
 
@@ -55,9 +52,9 @@ def evaluate_search(
     retry_round = max(earlier.retry_round + 1 if earlier else 0, searched.retry_round)
     subject = replace(subject, takes=takes, retry_round=retry_round)
     sheet = Sheet(runtime, evaluation, searched, subject)
-    answer_questions(sheet)
+    items = answerer_for(searched)(sheet)
     output = EvaluationOutput(
-        result=score_answers(sheet),
+        result=score_answers(sheet, items),
         token_counter=sheet.counter.name,
         addresses=sheet.addresses,
         retry_round=retry_round,

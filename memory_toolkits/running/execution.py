@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from memory_toolkits.core.errors import PluginError
+from memory_toolkits.core.errors import InputError, PluginError
 from memory_toolkits.core.results import Usage
-from memory_toolkits.planning.plan import Plan
+from memory_toolkits.planning.plan import Build, Plan
 from memory_toolkits.planning.run_settings import RunSettings
 from memory_toolkits.running.cluster import run_on_cluster
 from memory_toolkits.running.jobs import DatasetFile, Job, JobOutcome, run_job
-from memory_toolkits.running.remote_services import greet_service
 from memory_toolkits.running.threads import on_workers
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
+from memory_toolkits.workspace.documents import Document, read_document, write_document
 from memory_toolkits.workspace.generations import Rerun, set_rerun_state
 from memory_toolkits.workspace.redo import end_takes
 from memory_toolkits.workspace.run_index import publish
@@ -61,6 +61,26 @@ def survey(plan: Plan, progress: Progress) -> dict[str, dict[str, list[str]]]:
     return expected
 
 
+class _ServiceRecord(Document):
+    service: str
+
+
+def _require_same_system(runtime: Runtime, build: Build, *, rerun: bool) -> None:
+    """One outside system's results must not pass for those of the next one at its address."""
+    system = build.outside_system
+    if not (system and (name := system.ask_name(runtime.gateway))):
+        return
+    path = runtime.workspace.builds / f"service-{build.id}.json"
+    earlier = read_document(path, _ServiceRecord)
+    if earlier and earlier.service != name and not rerun:
+        raise InputError(
+            f"{system.address} is now '{name}', but was '{earlier.service}' when this folder last "
+            "used it. Give it a row of its own with --set name=NAME, or replace the old row with "
+            "--rerun."
+        )
+    write_document(path, _ServiceRecord(service=name))
+
+
 def _jobs(plan: Plan, settings: RunSettings, runtime: Runtime) -> Iterator[Job]:
     selection, evaluations = plan.selection, tuple(plan.evaluations)
     dataset = selection.dataset
@@ -69,7 +89,7 @@ def _jobs(plan: Plan, settings: RunSettings, runtime: Runtime) -> Iterator[Job]:
     for build, searches in plan.builds:
         for model in build.config.other_chat_models():
             runtime.gateway.require_price(build.config.chat_spec(model))
-        greet_service(runtime, build, rerun=rerun is not None)
+        _require_same_system(runtime, build, rerun=rerun is not None)
         work = build, tuple(searches), evaluations, plan.constructs, rerun, settings.redo
         yield from (Job(file, index, *work) for index in selection.indices)
 

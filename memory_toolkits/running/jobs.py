@@ -12,7 +12,7 @@ from memory_toolkits.planning.catalog import row_run_id, search_run_id
 from memory_toolkits.planning.plan import Build, Evaluation, Search
 from memory_toolkits.running.checkpoints import Checkpoints
 from memory_toolkits.running.evaluation import evaluate_search, take_keys
-from memory_toolkits.stages.construct import construct_memory
+from memory_toolkits.stages.construct import SavedMemory
 from memory_toolkits.stages.runtime import Runtime, Subject
 from memory_toolkits.stages.search import search_memory
 from memory_toolkits.workspace.documents import locked
@@ -103,16 +103,17 @@ def _run_stages(
     checkpoints = Checkpoints(
         runtime, job.build, trajectory, generation, job.searches, takes, redo=redo
     )
-    built = construct_memory(runtime, job.build, trajectory, generation, checkpoints.feed)
+    built = checkpoints.construct()
     if job.constructs and runtime.first_time(f"built {job.build.id}"):
         record_build(runtime.workspace, job.build, job.dataset.digest)
     outcome.fallbacks = built.cost.fallbacks
     outcome.fallback_examples = list({each.kind: each for each in built.fallbacks}.values())
     in_mid_history = checkpoints.finish(built)
+    saved = SavedMemory(generation, built.prefixes, built)
     subject = Subject(job.build.name, job.build.id, generation, takes, job.redo)
     for search in job.searches:
         searched = in_mid_history.get(search.id) or search_memory(
-            runtime, search, trajectory, generation, built, takes, redo=redo
+            runtime, search, trajectory, saved, takes, redo=redo
         )
         _evaluate(job, runtime, search, searched, subject, outcome)
 

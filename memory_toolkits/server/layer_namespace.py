@@ -7,34 +7,32 @@ same memory, and a build that was stopped goes on from its journal.
 import logging
 import shutil
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, TypeVar
 
-import orjson
-
 from memory_toolkits.core.errors import FatalError, ItemError, TransientError
-from memory_toolkits.core.plugins import blamed
 from memory_toolkits.core.results import Usage
-from memory_toolkits.core.types import Memory, Trajectory, Turn
+from memory_toolkits.core.types import Memory, Trajectory
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
 from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.secrets import redact
-from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.open_memory import OpenMemory, open_memory, plain_metadata
 from memory_toolkits.layers.remote import protocol
 from memory_toolkits.planning.plan import Build
-from memory_toolkits.stages.construct import construct_memory, verified_memory
+from memory_toolkits.stages.construct import SavedMemory, constructing, read_construction
 from memory_toolkits.stages.progress import Progress
-from memory_toolkits.stages.runtime import Runtime
-from memory_toolkits.workspace.documents import Workspace, read_document
+from memory_toolkits.stages.runtime import Runtime, blamed_layer
+from memory_toolkits.workspace.documents import Workspace
 from memory_toolkits.workspace.generations import CONSTRUCTION_FILE
 from memory_toolkits.workspace.outputs import ConstructionOutput
 
 logger = logging.getLogger(__name__)
 
+ResultT = TypeVar("ResultT")
 WorkT = TypeVar("WorkT", bound=protocol.Work)
 
 
@@ -68,8 +66,8 @@ class Namespace:
 
     def wait(self, request: protocol.Wait) -> protocol.State:
         with self._lock:
-            if self._added and not self._builder and not self._built():
-                self._builder = _Builder(self._runtime(), self._build, self._folder)
+            if self._added and not self._builder and not read_construction(self._folder):
+                self._builder = _Builder(self._gateway(), self._build, self._folder)
             builder = self._builder
         if builder:
             builder.thread.join(min(request.timeout, protocol.LONGEST_WAIT))
@@ -84,20 +82,20 @@ class Namespace:
                 state.status, state.detail = "failed", redact(str(error))
             elif error:
                 raise error  # The next wait goes on from the journal.
-            elif built := self._built():
+            elif built := read_construction(self._folder):
                 state.status, state.fallbacks = "ready", built.fallbacks
                 state.usage = None if built.cost.unreported else _used(built.cost.usage)
                 state.always_ranks = self._build.layer.always_ranks
-                stored = self._with_layer(lambda layer: layer.stored_source_ids())
+                stored = self._with_memory(lambda memory: memory.layer.stored_source_ids())
                 state.stored_ids = None if stored is None else sorted(stored)
             elif not turns:
                 state.status = "ready"
             return state
 
     def search(self, request: protocol.Search) -> protocol.Found:
-        def find(layer: Any) -> protocol.Found:
-            layer.prepare_queries([request.query])
-            return protocol.Found(memories=[*map(_hit, layer.retrieve(request.query, request.k))])
+        def find(memory: OpenMemory) -> protocol.Found:
+            memory.layer.prepare_queries([request.query])
+            return protocol.Found(memories=[*map(_hit, memory.retrieve(request.query, request.k))])
 
         return self._work(request, find)
 
@@ -105,7 +103,7 @@ class Namespace:
         if not self._build.answers_itself:
             raise FatalError(f"{self._build.name} gives no answers of its own.")
         return self._work(
-            request, lambda layer: protocol.Answered(answer=layer.answer(request.query))
+            request, lambda memory: protocol.Answered(answer=memory.answer(request.query))
         )
 
     def delete(self, request: protocol.Delete) -> protocol.Reply:
@@ -138,18 +136,15 @@ class Namespace:
         if reader:
             reader.close()
 
-    def _runtime(self) -> Runtime:
-        """With a gateway of its own, since a gateway stops for good at a fault."""
-        return Runtime(Workspace(self._folder), Gateway(shared=self._resources), Progress())
-
-    def _built(self) -> ConstructionOutput | None:
-        return read_document(self._folder / CONSTRUCTION_FILE, ConstructionOutput)
+    def _gateway(self) -> Gateway:
+        """A new one, since a gateway stops for good at a fault."""
+        return Gateway(shared=self._resources)
 
     def _work(
-        self, request: protocol.Search | protocol.Answer, do: Callable[[Any], WorkT]
+        self, request: protocol.Search | protocol.Answer, do: Callable[[OpenMemory], WorkT]
     ) -> WorkT:
-        def do_and_count(layer: Any) -> WorkT:
-            reply, services = do(layer), layer.services
+        def do_and_count(memory: OpenMemory) -> WorkT:
+            reply, services = do(memory), memory.services
             used = _used(services.scope.tally.drain())
             reply.usage = None if services.scope.unreported else used
             reply.fallbacks, services.fallbacks = services.fallbacks, []
@@ -157,15 +152,15 @@ class Namespace:
 
         with self._lock:
             if not (request.key and self._last and self._last[0] == request):  # Else a retry.
-                self._last = (request, self._with_layer(do_and_count))
+                self._last = (request, self._with_memory(do_and_count))
             reply: WorkT = self._last[1]
             return reply
 
-    def _with_layer(self, do: Callable[[Any], Any]) -> Any:
+    def _with_memory(self, do: Callable[[OpenMemory], ResultT]) -> ResultT:
         if not self._reader:
-            if not (built := self._built()):
+            if not (built := read_construction(self._folder)):
                 raise NotReady
-            self._reader = _Reader(self._runtime(), self._build, self._folder, built)
+            self._reader = _Reader(self._gateway(), self._build, self._folder, built)
         try:
             return self._reader.call(do)
         except (ItemError, TransientError):
@@ -179,19 +174,18 @@ class _Reader:
     """A loaded memory. It stays on one thread, since an SQLite connection is tied to its own."""
 
     def __init__(
-        self, runtime: Runtime, build: Build, folder: Path, built: ConstructionOutput
+        self, gateway: Gateway, build: Build, folder: Path, built: ConstructionOutput
     ) -> None:
-        self._runtime, self._build, self._folder, self._built = runtime, build, folder, built
+        self._gateway, self._build, self._folder, self._built = gateway, build, folder, built
         self._thread, self._opened = ThreadPoolExecutor(1), ExitStack()
-        self._layer: MemoryLayer[Any] | None = None
+        self._memory: OpenMemory | None = None
 
-    def call(self, do: Callable[[Any], Any]) -> Any:
-        def checked() -> Any:
-            with blamed(f"{self._build.name} failed", self._runtime.gateway.check):
-                if self._layer is None:
-                    self._layer = self._load()
-                result = do(self._layer)
-            self._layer.services.scope.check()
+    def call(self, do: Callable[[OpenMemory], ResultT]) -> ResultT:
+        def checked() -> ResultT:
+            with blamed_layer(f"{self._build.name} failed", self._gateway.check):
+                self._memory = self._memory or self._load()
+                result = do(self._memory)
+            self._memory.scope.check()
             return result
 
         return self._thread.submit(checked).result()
@@ -200,25 +194,32 @@ class _Reader:
         with self._thread:
             self._thread.submit(self._opened.close).result()
 
-    def _load(self) -> MemoryLayer[Any]:
-        runtime, built, enter = self._runtime, self._built, self._opened.enter_context
-        gateway, history = enter(runtime.gateway), Trajectory(built.trajectory_id, (), ())
-        scope = enter(
-            gateway.scope(embeddings=runtime.workspace.embeddings, stop_at_transient=False)
+    def _load(self) -> OpenMemory:
+        build, built, folder = self._build, self._built, self._folder
+        enter, embeddings = self._opened.enter_context, Workspace(folder).embeddings
+        scope = enter(enter(self._gateway).scope(embeddings=embeddings, stop_at_transient=False))
+        memory = enter(
+            open_memory(
+                build.layer,
+                build.config,
+                scope,
+                built.trajectory_id,
+                home=folder,
+                scratch=folder / "scratch",
+                prefixes=built.prefixes,
+            )
         )
-        layer = enter(
-            runtime.layer(self._build, history, scope, self._folder, prefixes=built.prefixes)
-        )
-        layer.load_memory(verified_memory(self._folder, built))
-        return layer
+        memory.load(SavedMemory(folder, built.prefixes, built).verified_folder())
+        return memory
 
 
 class _Builder:
-    def __init__(self, runtime: Runtime, build: Build, folder: Path) -> None:
-        self._runtime, self._build, self._folder = runtime, build, folder
+    def __init__(self, gateway: Gateway, build: Build, folder: Path) -> None:
+        self._runtime = Runtime(Workspace(folder), gateway, Progress())
+        self._build, self._folder = build, folder
         adds = [protocol.Add(**record) for record in read_journal(folder / "adds")]
         self._history = Trajectory(adds[0].history, tuple(t for a in adds for t in a.turns), ())
-        runtime.progress.expect(build.name, "construction", len(self._history.turns))
+        self._runtime.progress.expect(build.name, "construction", len(self._history.turns))
         self.error: Exception | None = None
         self.thread = threading.Thread(target=self._run, daemon=True)
         self.thread.start()
@@ -232,8 +233,11 @@ class _Builder:
 
     def _run(self) -> None:
         try:
-            with self._runtime.gateway:
-                construct_memory(self._runtime, self._build, self._history, self._folder, _feed)
+            with (
+                self._runtime.gateway,
+                constructing(self._runtime, self._build, self._history, self._folder) as memory,
+            ):
+                memory.add(self._history.turns)
         except Exception as error:
             self.error = error
             logger.warning("%s is not built: %s", self._history.id, error)
@@ -241,22 +245,16 @@ class _Builder:
             logger.info("Built %s from %s turns.", self._history.id, len(self._history.turns))
 
 
-def _feed(layer: MemoryLayer[Any], turns: Sequence[Turn]) -> float:
-    layer.add_messages(turns)
-    return 0.0
-
-
 def _used(usage: Iterable[Usage]) -> list[protocol.Used]:
     return [protocol.Used(**each.model_dump()) for each in usage]
 
 
 def _hit(memory: Memory) -> protocol.Hit:
-    options = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
     return protocol.Hit(
         text=memory.shown,
         content=memory.content,
         score=memory.score,
         source_ids=memory.source_ids,
         ranked=memory.ranked,
-        metadata=orjson.loads(orjson.dumps(dict(memory.metadata), str, options)),
+        metadata=plain_metadata(memory),
     )

@@ -2,16 +2,16 @@
 
 import hashlib
 import os
-import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
-from memory_toolkits.core.types import Trajectory, Turn
-from memory_toolkits.layers.adapters.lightmem_messages import preprocess
-from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.core.types import Trajectory
+from memory_toolkits.inference_utils.model_spec import Prefixes
 from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.open_memory import OpenMemory
 from memory_toolkits.planning.plan import Build
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workspace.documents import damaged, read_document, write_document
@@ -19,70 +19,59 @@ from memory_toolkits.workspace.generations import CONSTRUCTION_FILE
 from memory_toolkits.workspace.outputs import ConstructionOutput
 
 
-def construct_memory(
-    runtime: Runtime,
-    build: Build,
-    trajectory: Trajectory,
-    generation: Path,
-    feed: Callable[[MemoryLayer[Any], Sequence[Turn]], float],
-) -> ConstructionOutput:
-    """An unfinished memory is built from its first turn, with the journal giving the replies.
+@dataclass(frozen=True)
+class SavedMemory:
+    generation: Path
+    prefixes: Prefixes | None
+    record: ConstructionOutput | None = None  # A checkpoint's copy has none.
 
-    `feed` adds the turns to the layer, and returns the seconds that it spent on other work.
+    def verified_folder(self) -> Path:
+        """The memory's folder, once its files are known to be as they were saved."""
+        folder = self.generation / "memory"
+        for name, expected in self.record.files.items() if self.record else ():
+            if not (folder / name).is_file() or _sha256(folder / name) != expected:
+                remedy = f"Delete {self.generation / CONSTRUCTION_FILE}"
+                raise damaged(folder / name, "is missing or has changed", remedy)
+        return folder
+
+
+def read_construction(generation: Path) -> ConstructionOutput | None:
+    return read_document(generation / CONSTRUCTION_FILE, ConstructionOutput)
+
+
+@contextmanager
+def constructing(
+    runtime: Runtime, build: Build, trajectory: Trajectory, generation: Path
+) -> Iterator[OpenMemory]:
+    """An empty memory to add the turns to. When the block ends, it is saved and recorded.
+
+    An unfinished memory is built from its first turn, with the journal giving the replies.
     """
-    unreported = len(trajectory.turns)
+    uncounted = len(trajectory.turns)
 
     def advance(turns: int) -> None:
-        nonlocal unreported
-        unreported -= turns
+        nonlocal uncounted
+        uncounted -= turns
         runtime.progress.advance(build.name, "construction", turns)
 
-    models = build.models(searching=False)
-    if output := read_document(generation / CONSTRUCTION_FILE, ConstructionOutput):
-        runtime.warn_of_other_endpoints(models, output.addresses)
-        advance(unreported)
-        return output
-    turns = list(trajectory.turns)
-    if build.preprocessing:
-        turns = preprocess(build.preprocessing.reference, turns)
-    with runtime.scope(generation, "construction", build.id) as scope:
-        with runtime.layer(build, trajectory, scope, generation, advance) as layer:
-            other_work = feed(layer, turns)
-            save_memory(layer, generation / "memory")
-        scope.check()
-        output = ConstructionOutput(
-            layer=build.name,
-            trajectory_id=trajectory.id,
-            settings=build.config.settings_for(Affects.CONSTRUCTION),
-            created=datetime.now(UTC),
-            addresses=runtime.addresses(models, scope),
-            cost=scope.cost(layer.services.fallback_counts()),
-            fallbacks=sorted(layer.services.fallbacks),
-            prefixes=layer.services.prefixes,
-            files=_seal(generation / "memory"),
-        )
-    output.cost.seconds -= other_work
+    with runtime.memory(
+        build, trajectory, generation, "construction", on_advance=advance
+    ) as memory:
+        yield memory
+        memory.save(generation / "memory")
+    output = ConstructionOutput(
+        layer=build.name,
+        trajectory_id=trajectory.id,
+        settings=build.config.settings_for(Affects.CONSTRUCTION),
+        created=datetime.now(UTC),
+        addresses=runtime.addresses(build.models(searching=False), memory.scope),
+        cost=memory.cost(),
+        fallbacks=sorted(memory.services.fallbacks),
+        prefixes=memory.services.prefixes,
+        files=_seal(generation / "memory"),
+    )
     write_document(generation / CONSTRUCTION_FILE, output)
-    advance(unreported)
-    return output
-
-
-def verified_memory(generation: Path, output: ConstructionOutput) -> Path:
-    """The memory's folder, once its files are known to be as they were saved."""
-    folder = generation / "memory"
-    for name, expected in output.files.items():
-        if not (folder / name).is_file() or _sha256(folder / name) != expected:
-            remedy = f"Delete {generation / CONSTRUCTION_FILE}"
-            raise damaged(folder / name, "is missing or has changed", remedy)
-    return folder
-
-
-def save_memory(layer: MemoryLayer[Any], folder: Path) -> None:
-    layer.finish()
-    layer.services.scope.check()
-    shutil.rmtree(folder, ignore_errors=True)  # Left by an attempt that died while saving.
-    folder.mkdir(parents=True)
-    layer.save_memory(folder)
+    advance(uncounted)
 
 
 def _seal(folder: Path) -> dict[str, str]:

@@ -15,7 +15,7 @@ class Progress:
         self.spent = Tally()  # By this invocation.
         self.prices = PriceTable()
         self.ledger: Ledger | None = None  # With what earlier invocations spent.
-        self.has_services = False  # Whose own spending is not in `spent`.
+        self.has_unreported = False  # An outside system did work that `spent` leaves out.
         self._totals: dict[str, Counter[str]] = {}
         self._done: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()

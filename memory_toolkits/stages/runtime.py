@@ -1,13 +1,12 @@
 """What the stages share within one process."""
 
 import logging
-import shutil
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Protocol, TypeVar
 
 from memory_toolkits.core.errors import ItemError, PluginError, TransientError
 from memory_toolkits.core.plugins import blamed
@@ -15,9 +14,9 @@ from memory_toolkits.core.types import Trajectory
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.model_spec import ModelSpec, Prefixes
-from memory_toolkits.layers.adapters.coroutines import open_layer
-from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.services import Services
+from memory_toolkits.inference_utils.threads import parallel_map
+from memory_toolkits.layers.interface.hooks import BrokenContract
+from memory_toolkits.layers.open_memory import OpenMemory, open_memory
 from memory_toolkits.planning.plan import Build
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workspace.documents import Workspace
@@ -25,6 +24,13 @@ from memory_toolkits.workspace.model_owners import namesake_error
 from memory_toolkits.workspace.outputs import Addresses, Takes
 
 logger = logging.getLogger(__name__)
+
+
+class Fallible(Protocol):
+    error: str | None
+
+
+FallibleT = TypeVar("FallibleT", bound=Fallible)
 
 
 class Runtime:
@@ -50,8 +56,13 @@ class Runtime:
         self._seen.add(event)
         return not seen
 
-    def stage_limit(self, stage: str) -> AbstractContextManager[Any]:
-        return self._stage_limits.get(stage) or nullcontext()
+    def note_unreported(self) -> None:
+        self.progress.has_unreported = True
+        if self.gateway.settings.max_cost is not None and self.first_time("unreported"):
+            logger.warning(
+                "A service did not report what it used, so --max-cost can neither see nor limit "
+                "that. Give the service a cap of its own."
+            )
 
     def scope(
         self, generation: Path, stage: str, account: str, retry_round: int = 0
@@ -67,40 +78,63 @@ class Runtime:
         )
 
     @contextmanager
-    def layer(
+    def memory(
         self,
         build: Build,
         trajectory: Trajectory,
-        scope: Scope,
         generation: Path,
-        on_advance: Callable[[int], None] | None = None,
+        journal: str,
+        *,
+        retry_round: int = 0,
         prefixes: Prefixes | None = None,
-    ) -> Iterator[MemoryLayer[Any]]:
-        scratch = generation / "scratch"
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
-        services = Services(
-            build.config,
-            scope,
-            trajectory_id=trajectory.label_free_id or trajectory.id,
-            scratch=scratch,
-            on_advance=on_advance,
-            prefixes=prefixes,
-            home=generation,
-        )
-        try:
+        on_advance: Callable[[int], None] | None = None,
+    ) -> Iterator[OpenMemory]:
+        """An empty memory, with its calls in one of the generation's journals."""
+        with self.scope(generation, journal, build.id, retry_round) as scope:
             # A library may have wrapped the real cause in an error of its own.
             with (
-                blamed(f"{build.name} failed on '{trajectory.id}'", scope.check),
-                closing(open_layer(build.layer, build.config, services)) as layer,
+                blamed_layer(f"{build.name} failed on '{trajectory.id}'", scope.check),
+                open_memory(
+                    build.layer,
+                    build.config,
+                    scope,
+                    trajectory.label_free_id or trajectory.id,
+                    home=generation,
+                    scratch=generation / "scratch",
+                    prefixes=prefixes,
+                    on_advance=on_advance,
+                ) as memory,
             ):
-                yield layer
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+                yield memory
+            scope.check()
+            if scope.unreported:
+                self.note_unreported()
 
-    def addresses(self, models: Collection[ModelSpec], *scopes: Scope) -> Addresses:
+    def ask_each(
+        self,
+        label: str,
+        stage: str,
+        items: Sequence[FallibleT],
+        ask: Callable[[FallibleT], None],
+        *,
+        concurrently: bool = True,
+    ) -> None:
+        """A call that fails leaves its error on the item, and later stages pass that item by."""
+
+        def ask_one(item: FallibleT) -> None:
+            try:
+                if item.error is None:
+                    with self._stage_limits.get(stage) or nullcontext():
+                        ask(item)
+            except (ItemError, TransientError) as error:
+                item.error = describe_failure(stage, error)
+            self.progress.advance(label, stage)
+
+        parallel_map(ask_one, items, self.gateway.fan_out if concurrently else 1)
+
+    def addresses(self, models: Collection[ModelSpec], scope: Scope) -> Addresses:
         """Where the replies came from, for provenance."""
-        used = {name: sorted(each) for scope in scopes for name, each in scope.addresses.items()}
+        used = {name: sorted(each) for name, each in scope.addresses.items()}
         self.warn_of_other_endpoints(models, used)
         found = {model.id: self.gateway.addresses(model) for model in models}
         return {name: addresses for name, addresses in (found | used).items() if addresses}
@@ -133,6 +167,15 @@ class Subject:
     takes: Takes
     redo: tuple[str, ...] = ()  # The stages whose earlier takes may not be reused.
     retry_round: int = 0
+
+
+@contextmanager
+def blamed_layer(failure: str, check: Callable[[], None]) -> Iterator[None]:
+    try:
+        with blamed(failure, check):
+            yield
+    except BrokenContract as error:
+        raise PluginError(f"{failure}: {error} `memtk check-layer` tests a layer.") from error
 
 
 def describe_failure(stage: str, error: ItemError | TransientError) -> str:

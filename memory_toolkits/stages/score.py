@@ -1,6 +1,6 @@
 """Stage four: verdicts and metrics for one trajectory's answers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import chain
 
@@ -42,12 +42,12 @@ def answer_result(evaluation: Evaluation, item: Item) -> QuestionResult:
     return result
 
 
-def score_answers(sheet: Sheet) -> TrajectoryResult:
-    sheet.ask_each("judge", partial(judge_answer, sheet.evaluation))
+def score_answers(sheet: Sheet, items: Sequence[Item]) -> TrajectoryResult:
+    sheet.ask_each("judge", items, partial(judge_answer, sheet.evaluation))
     results = _Results(sheet.evaluation, sheet.searched)
     return TrajectoryResult(
         trajectory_id=sheet.searched.trajectory_id,
-        questions=[results.score(item) for item in sheet.items],
+        questions=[results.score(item) for item in items],
         memories=results.texts,
         evidence_turns=sheet.searched.evidence_turns,
         stored_evidence=sheet.searched.stored_evidence,
@@ -85,9 +85,8 @@ class _Results:
     def score(self, item: Item) -> QuestionResult:
         gold, retrieved = item.asked.question.gold, item.asked.retrieved
         ranked = [index for index in retrieved if self._searched.memories[index].ranked]
-        # What a layer read for an answer of its own cannot be seen.
         cited = self._cited(ranked)
-        shown = None if item.asked.own_answer else self._cited(item.context.shown)
+        shown = self._cited(item.context.shown) if item.is_context_known else None
         result = answer_result(self._evaluation, item)
         result.evidence = list(gold.evidence)
         result.retrieved = [self._text_of[index] for index in retrieved]
@@ -99,7 +98,7 @@ class _Results:
         has_ranking = bool(ranked or not retrieved or self._searched.always_ranks)
         result.turns_cited = len(cited) if cited is not None and has_ranking else None
         result.turns_shown = None if shown is None else len(shown)
-        is_unknown = item.asked.error or item.asked.own_answer
+        is_unknown = item.asked.error or not item.is_context_known
         result.context_tokens = None if is_unknown else item.context.tokens
         result.search_seconds = item.asked.seconds
         if item.error is None:
@@ -115,7 +114,7 @@ class _Results:
 
     def _search_scores(self, item: Item, ranked: list[int] | None) -> Scores:
         searched, unknown = self._searched, [None]
-        is_shown_known = searched.cites_sources and not item.asked.own_answer
+        is_shown_known = searched.cites_sources and item.is_context_known
         attempt = Attempt(
             item.asked.question,
             item.prediction or "",

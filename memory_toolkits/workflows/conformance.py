@@ -4,11 +4,11 @@ import itertools
 import tempfile
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from memory_toolkits.core.errors import FatalError, InputError, ItemError, TransientError
 from memory_toolkits.core.storage import to_json
@@ -16,12 +16,10 @@ from memory_toolkits.core.types import MONTHS, Memory
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import read_journal
 from memory_toolkits.inference_utils.sdk_hook.monitor import TokenMonitor
-from memory_toolkits.layers.adapters.coroutines import open_layer
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import LayerConfig
-from memory_toolkits.layers.interface.services import Services
-from memory_toolkits.layers.remote import Remote, protocol
-from memory_toolkits.layers.remote.client import BrokenProtocol
+from memory_toolkits.layers.interface.hooks import BrokenContract
+from memory_toolkits.layers.open_memory import OpenMemory, open_memory
 from memory_toolkits.workflows.conformance_sample import MAIN, OTHER, Conversation
 
 Layer = MemoryLayer[Any]
@@ -41,17 +39,11 @@ class Check:
     problem: str | None = None  # None: it passed.
 
 
-class _Failed(Exception):
-    pass
-
-
 def check_layer(layer_class: type[Layer], config: LayerConfig, gateway: Gateway) -> Iterator[Check]:
     """Run the checks with the models that `config` names. A failed build ends them."""
     layer_class.identity(config)
     with tempfile.TemporaryDirectory(prefix="memtk-check-") as folder, ExitStack() as stack:
-        gateway.resources.keep_ledger(
-            Path(folder) / "ledger", ["check"]
-        )  # It enforces the spend cap.
+        gateway.resources.keep_ledger(Path(folder) / "ledger", ["check"])  # For the spend cap.
         stack.callback(gateway.forget_embeddings, Path(folder))
         suite = _Suite(layer_class, config, gateway, Path(folder), stack)
         yield (build := _attempt("build and retrieve", suite.build))
@@ -67,15 +59,14 @@ def check_layer(layer_class: type[Layer], config: LayerConfig, gateway: Gateway)
         if layer_class.supports_checkpoints:
             yield _attempt("checkpoints", suite.checkpoints)
         yield _attempt("isolation", suite.isolation)
-        if issubclass(layer_class, Remote):
-            yield _attempt("repeated add", suite.repeated_add)
-            yield _attempt("delete", suite.delete)
+        for name, check in suite.built.layer.outside_checks().items():
+            yield _attempt(name, check)
 
 
 def _attempt(name: str, check: Callable[[], None]) -> Check:
     try:
         check()
-    except (_Failed, BrokenProtocol) as failure:
+    except BrokenContract as failure:
         return Check(name, str(failure))
     except (FatalError, InputError, TransientError):
         raise
@@ -91,7 +82,7 @@ def _place_of(error: Exception) -> str:
 
 def _require(condition: object, problem: str) -> None:
     if not condition:
-        raise _Failed(problem)
+        raise BrokenContract(problem)
 
 
 class _Suite:
@@ -107,16 +98,13 @@ class _Suite:
     ) -> None:
         self._layer_class, self._config, self._gateway = layer_class, config, gateway
         self._folder, self._stack = folder, stack
-        self._numbers = itertools.count()
 
     def build(self) -> None:
-        (self._folder / "draft").mkdir()
         with TokenMonitor() as unrouted:
-            self._built = self._build(MAIN)
-            self._built.save_memory(self._folder / "draft")
-            self._found = _search(self._built, MAIN)
+            self.built = self._build(MAIN)
+            self._found = _search(self.built, MAIN)
         _require(not unrouted.usage(), _UNROUTED)
-        lost = "".join(f" {f.kind}: {f.detail}" for f in self._built.services.fallbacks[:1])
+        lost = "".join(f" {f.kind}: {f.detail}" for f in self.built.services.fallbacks[:1])
         _require(
             any(self._found)
             or self._layer_class.control
@@ -126,13 +114,12 @@ class _Suite:
 
     def at_most_k(self) -> None:
         for k in (1, 3):
-            count = sum(memory.ranked for memory in self._built.retrieve(MAIN.queries[0], k))
-            _require(count <= k, f"With k={k} it returned {count} ranked memories.")
+            self.built.retrieve(MAIN.queries[0], k)
 
     def source_ids(self) -> None:
         memories = [memory for memory in itertools.chain(*self._found) if memory.source_ids]
         cited = {turn_id for memory in memories for turn_id in memory.source_ids or ()}
-        stored = self._built.stored_source_ids()
+        stored = self.built.layer.stored_source_ids()
         unknown = (cited | (stored or set())) - {turn.id for turn in MAIN.turns}
         _require(
             not unknown, f"It cites {sorted(map(repr, unknown))[:3]}, which no turn is called."
@@ -147,11 +134,10 @@ class _Suite:
         files = _contents(saved)
         pickles = [name for name, data in files.items() if _is_pickle(data)]
         _require(not pickles, f"It saved a pickle: {', '.join(pickles)}.")
-        with ExitStack() as stack:
-            loaded = self._new(MAIN, stack)
-            loaded.load_memory(saved)
-            _require(not loaded.services.scope.usage(), "Loading called a model.")
-            loaded.prepare_queries(MAIN.queries)
+        with self._new(MAIN) as loaded:
+            loaded.load(saved)
+            _require(not loaded.scope.usage(), "Loading called a model.")
+            loaded.layer.prepare_queries(MAIN.queries)
             self._require_same(loaded, "Once loaded")
         _require(_contents(saved) == files, "Loading or searching changed the saved folder.")
 
@@ -165,30 +151,26 @@ class _Suite:
         self._rebuild("Fed one turn at a time", one_by_one=True)
 
     def own_answers(self) -> None:
-        with ExitStack() as stack, TokenMonitor() as unrouted:
-            loaded: Any = self._new(MAIN, stack)
-            loaded.load_memory(self._folder / "saved")
-            answers = [loaded.answer(query) for query in MAIN.queries]
+        with self._new(MAIN) as loaded, TokenMonitor() as unrouted:
+            loaded.load(self._folder / "saved")
+            for query in MAIN.queries:
+                loaded.answer(query)
         _require(not unrouted.usage(), _UNROUTED)
-        is_text = all(isinstance(answer, str) and answer.strip() for answer in answers)
-        _require(is_text, "answer() must return text that is not empty.")
 
     def checkpoints(self) -> None:
         half, before = len(MAIN.turns) // 2, self._recorded_calls()
-        layer, folder = self._new(MAIN, self._stack), self._folder / "checkpoint"
-        folder.mkdir()
-        layer.add_messages(MAIN.turns[:half])
-        layer.finish()
-        layer.save_memory(folder)
-        layer.add_messages(MAIN.turns[half:])
-        layer.finish()
+        memory, folder = self._stack.enter_context(self._new(MAIN)), self._folder / "checkpoint"
+        memory.add(MAIN.turns[:half])
+        memory.save(folder, at_checkpoint=True)
+        memory.add(MAIN.turns[half:])
+        memory.layer.finish()
         _require(
             self._recorded_calls() == before,
             "A checkpoint changed its requests. Leave supports_checkpoints off.",
         )
-        self._require_same(layer, "Having gone on from a checkpoint")
-        copy = self._new(MAIN, self._stack)
-        copy.load_memory(folder)
+        self._require_same(memory, "Having gone on from a checkpoint")
+        copy = self._stack.enter_context(self._new(MAIN))
+        copy.load(folder)
         shorter = self._build(replace(MAIN, turns=MAIN.turns[:half]))
         _require(
             [*map(_comparable, _search(copy, MAIN))] == [*map(_comparable, _search(shorter, MAIN))],
@@ -197,97 +179,59 @@ class _Suite:
 
     def isolation(self) -> None:
         other = self._build(OTHER)
-        for layer, foreign in ((other, MAIN), (self._built, OTHER)):
+        for opened, foreign in ((other, MAIN), (self.built, OTHER)):
             foreign_ids = {turn.id for turn in foreign.turns}
-            for memory in itertools.chain(*_search(layer, foreign)):
+            for memory in itertools.chain(*_search(opened, foreign)):
                 _require(
                     not foreign_ids & set(memory.source_ids or ())
                     and not any(name.lower() in memory.shown.lower() for name in foreign.names),
                     f"One trajectory retrieved another's memory: {memory.shown[:80]!r}",
                 )
 
-    def repeated_add(self) -> None:
-        remote = cast(Remote, self._built)
-        held = remote.client.send(next(remote.adds()), protocol.Added).turns
-        _require(
-            held == len(MAIN.turns),
-            f"An add with a known key took it from {len(MAIN.turns)} turns to {held}.",
-        )
-
-    def delete(self) -> None:
-        remote = cast(Remote, self._built)
-        for _ in range(2):  # A namespace that is absent is no error.
-            remote.client.send(protocol.Delete(namespace=remote.namespace), protocol.Reply)
-        held = remote.client.send(protocol.Wait(namespace=remote.namespace), protocol.State).turns
-        _require(not held, f"A deleted namespace still holds {held} turns.")
-
     def _journal(self, conversation: Conversation) -> Path:
         return self._folder / conversation.id
 
-    def _new(self, conversation: Conversation, stack: ExitStack) -> Layer:
-        scope = stack.enter_context(
-            self._gateway.scope(
-                journal=self._journal(conversation),
-                embeddings=self._folder / "embeddings",
-                keep_requests=True,
-            )
-        )
-        scratch = self._folder / f"scratch-{next(self._numbers)}"
-        scratch.mkdir()
-        services = Services(
-            self._config,
-            scope,
-            trajectory_id=conversation.id,
-            scratch=scratch,
-            home=self._journal(conversation),
-        )
-        layer = open_layer(self._layer_class, self._config, services)
-        stack.callback(layer.close)
-        return layer
+    @contextmanager
+    def _new(self, conversation: Conversation) -> Iterator[OpenMemory]:
+        home, embeddings = self._journal(conversation), self._folder / "embeddings"
+        with (
+            self._gateway.scope(journal=home, embeddings=embeddings, keep_requests=True) as scope,
+            open_memory(self._layer_class, self._config, scope, conversation.id, home=home) as new,
+        ):
+            yield new
 
-    def _build(self, conversation: Conversation, *, one_by_one: bool = False) -> Layer:
-        layer = self._new(conversation, self._stack)
-        if isinstance(layer, Remote):
-            self._stack.callback(layer.discard)
+    def _build(self, conversation: Conversation, *, one_by_one: bool = False) -> OpenMemory:
+        memory = self._stack.enter_context(self._new(conversation))
+        self._stack.callback(memory.layer.delete_outside)
         if one_by_one:
             for turn in conversation.turns:
                 with suppress(ItemError):  # A batch passes over such a turn too.
-                    layer.add_message(turn)
+                    memory.layer.add_message(turn)
         else:
-            layer.add_messages(conversation.turns)
-        layer.finish()
-        layer.services.scope.check()
-        return layer
+            memory.add(conversation.turns)
+        memory.save(self._folder / "draft")
+        return memory
 
     def _rebuild(self, how: str, *, one_by_one: bool) -> None:
         before = self._recorded_calls()
-        layer = self._build(MAIN, one_by_one=one_by_one)
+        memory = self._build(MAIN, one_by_one=one_by_one)
         new = self._recorded_calls() - before
         _require(not new, f"{how}, it sent {new} request(s) that the first build did not.")
-        self._require_same(layer, how)
+        self._require_same(memory, how)
 
     def _recorded_calls(self) -> int:
         return sum(1 for _ in read_journal(self._journal(MAIN)))
 
-    def _require_same(self, layer: Layer, how: str) -> None:
-        for query, first, now in zip(MAIN.queries, self._found, _search(layer, MAIN), strict=True):
+    def _require_same(self, memory: OpenMemory, how: str) -> None:
+        for query, first, now in zip(MAIN.queries, self._found, _search(memory, MAIN), strict=True):
             _require(
                 _comparable(first) == _comparable(now),
                 f"{how}, it retrieves other memories for {query.text!r}.",
             )
 
 
-def _search(layer: Layer, conversation: Conversation) -> Found:
-    found = [layer.retrieve(query, _ALL) for query in conversation.queries]
-    layer.services.scope.check()
-    for memories in found:
-        _require(
-            isinstance(memories, list) and all(isinstance(one, Memory) for one in memories),
-            "retrieve() must return a list of Memory.",
-        )
-        for memory in memories:
-            _require(isinstance(memory.shown, str), "Memory.shown must be a string.")
-    return found
+def _search(memory: OpenMemory, conversation: Conversation) -> Found:
+    return [memory.retrieve(query, _ALL) for query in conversation.queries]
 
 
 def _comparable(memories: Sequence[Memory]) -> list[list[str]]:

@@ -11,7 +11,7 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning.context import Context
 from memory_toolkits.planning.forecast import Estimate, Estimates
 from memory_toolkits.planning.plan import Evaluation
-from memory_toolkits.stages.answer import Item, ask_all
+from memory_toolkits.stages.answer import Item
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.stages.score import judge_answer
 from memory_toolkits.workflows.retrying import retrying_scope
@@ -36,7 +36,7 @@ def judge_cases(
 
     with retrying_scope(gateway, folder, work, has_failures) as scope:
         chat = ChatModel(scope, model)
-        ask_all(runtime, chat, "judge", label, items, partial(judge_answer, evaluation))
+        runtime.ask_each(label, "judge", items, partial(judge_answer, evaluation, chat))
         cost = StageCost(usage=scope.usage(), seconds=scope.seconds())
     return items, {"judge": cost}
 

@@ -131,13 +131,25 @@ def test_each_repeat_rerun_and_folder_has_a_namespace_and_redo_has_not(run, serv
         assert (len(service.namespaces()), len(service.sent("search"))) == (namespaces, searches)
 
 
+def test_the_cap_counts_what_a_service_reports_and_once_only(run, service):
+    a_dollar = [{"model": "gpt-4o", "input_tokens": 0, "output_tokens": 100_000, "calls": 1}]
+    service.after = lambda route, reply: (200, reply | {"usage": a_dollar})
+    for _ in range(2):
+        status, output = run(service, "--max-cost", "1.5")
+        assert (status, "spend cap of $1.5 is reached: $2.0000" in output) == (1, True), output
+        assert len(service.sent("search")) == 1
+    status, output = run(service, "--max-cost", "2.5")
+    assert (status, "$1.0000" in output, "not report" in output) == (0, True, False), output
+    assert len(service.sent("search")) == 2
+
+
 def test_unreported_cost_is_unknown_in_every_table(run, memtk, data, service):
     service.after = lambda route, reply: (200, {k: v for k, v in reply.items() if k != "usage"})
     status, output = memtk("run", *data, *service.flags, *MODELS, "--max-cost", "1")
     assert status == 0, output
     assert "--max-cost can neither see nor limit" in output
     assert "did not report its use in: construction, search" in " ".join(output.split())
-    assert "besides what Remote's service used" in output
+    assert "besides what a service did not report" in output
     [row] = leaderboard_rows("runs")
     assert row["usage"]["answer"]["calls"] == 2
     assert [row["usage"]["construction"], row["usage"]["search"], row["dollars"]] == [None] * 3

@@ -69,7 +69,7 @@ class Ledger:
 
         Others wait for the hold, so the block must not wait for anything but the provider.
         """
-        writer = self._writers[work_id or next(iter(self._writers))]
+        writer = self._writer(work_id)
         hold = None if self._cap is None else self._hold(writer, most, self._cap)
         billed: list[Usage | None] = []
         try:
@@ -88,6 +88,20 @@ class Ledger:
                         self._own_holds -= 1
                         self._changed.notify_all()
 
+    def require_room(self) -> None:
+        """Before work whose cost has no known bound, and is booked once it is reported."""
+        with self._changed:
+            self.check()
+            spent = self._paid + self._unsure()
+        if self._cap is not None and spent and spent >= self._cap:
+            raise LocalLimitError(
+                f"The spend cap of ${self._cap:g} is reached: {self._used()}. "
+                "Raise --max-cost to go on."
+            )
+
+    def book(self, work_id: str | None, usage: Usage) -> None:
+        self._writer(work_id).append({"usage": [usage.model_dump(exclude_defaults=True)]})
+
     def check(self) -> None:
         """Name any damage now, if a cap depends on the ledger."""
         if self._cap is not None:
@@ -102,6 +116,9 @@ class Ledger:
     def close(self) -> None:
         for writer in self._writers.values():
             writer.close()
+
+    def _writer(self, work_id: str | None) -> JournalWriter:
+        return self._writers[work_id or next(iter(self._writers))]
 
     def _hold(self, writer: JournalWriter, most: Usage, cap: float) -> str:
         require_price(self._prices, most)

@@ -110,6 +110,13 @@ class Scope:
         """Wall time so far, with that of the earlier attempts whose replies were replayed."""
         return self._seconds_replayed + time.perf_counter() - self._opened
 
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """The time inside goes to other work, and is left out of `seconds`."""
+        started = time.perf_counter()
+        yield
+        self._opened += time.perf_counter() - started
+
     def cost(self, fallbacks: dict[str, int] | None = None) -> StageCost:
         return StageCost(
             usage=self.usage(),
@@ -180,6 +187,8 @@ class Scope:
             self._seconds_replayed = max(self._seconds_replayed, record["elapsed"])
             count_as_first_measured(started, record["seconds"])
         else:
+            if ledger := self.gateway.resources.ledger:
+                ledger.require_room()
             record = {"id": record_id, "reply": fetch(), "seconds": time.perf_counter() - started}
             self._append(record)
         reply: Json = record["reply"]
@@ -189,6 +198,12 @@ class Scope:
         self, model: ModelSpec, route: str, request: Json
     ) -> AbstractContextManager[PaidReply]:
         return self.gateway.paid_request(model, route, request, self._account, self.check)
+
+    def book_outside(self, usage: Usage) -> None:
+        """Count what an outside service says that it has just used, towards the cap too."""
+        self.gateway.spent.add(usage)
+        if ledger := self.gateway.resources.ledger:
+            ledger.book(self._account, usage)
 
     def embedding_cache(self, model: str) -> EmbeddingCache:
         if self._embeddings is None:

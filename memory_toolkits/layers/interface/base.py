@@ -2,15 +2,16 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.layers.interface.hooks import LayerHooks
 from memory_toolkits.layers.interface.services import Services
 
 ConfigT = TypeVar("ConfigT", bound=LayerConfig)
@@ -57,33 +58,24 @@ def embedding_usage(config: LayerConfig, tokens: float) -> Usage:
     return Usage(model=model, operation="embed", embedding_tokens=round(tokens), estimated=True)
 
 
-class MemoryLayer(ABC, Generic[ConfigT]):
+class MemoryLayer(LayerHooks[ConfigT], ABC):
     """The memory of one trajectory.
 
     Construction calls `add_messages`, `finish` and `save_memory`. Search makes a new instance and
-    calls `load_memory`, `prepare_queries` and `retrieve`. Both end with `close`.
+    calls `load_memory` and `retrieve`. Both end with `close`.
 
     An interrupted trajectory is rebuilt from the start against recorded replies, so prompts must
     depend on the turns alone: no clock, no random ids, no thread or set order.
 
     Any instance method may be `async def`. A layer that defines `answer(query) -> str` gives its
-    own answers, and need not define `retrieve`.
+    own answers, and need not define `retrieve`. `LayerHooks` has what few layers need.
     """
 
     config_class: ClassVar[type[LayerConfig]] = LayerConfig
     version: ClassVar[str] = "1"  # Raise it when a change to the code moves the results.
-    control: ClassVar[bool] = False  # A control frames the ranking and takes no place in it.
     # Set it if more turns may follow `finish` and `save_memory`, and give the same memory as ever.
     # Otherwise the layer is built anew for each point in a history at which a question is asked.
     supports_checkpoints: ClassVar[bool] = False
-    # The layer's operations under the names of the toolkit's token file; the rest are `generation`.
-    toolkit_operations: ClassVar[Mapping[str, str]] = {}
-
-    # Set it where `retrieve` waits for a model and may be called from several threads at once.
-    concurrent_retrieval = False
-    # Set it if a search that returns only unranked memories has missed, and has a recall of 0.
-    # Otherwise it counts as no ranking, and its question is left out of evidence recall.
-    always_ranks = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -125,17 +117,6 @@ class MemoryLayer(ABC, Generic[ConfigT]):
     def finish(self) -> None:
         """No more turns are coming: complete any deferred work."""
 
-    def prepare_queries(self, queries: Sequence[Query]) -> None:
-        """A chance to embed the coming queries in one batch. It must not change any result."""
-
-    def stored_memories(self) -> Sequence[Memory] | None:
-        """All that the layer holds, for `memtk explain`, or None if it cannot list that."""
-        return None
-
-    def stored_source_ids(self) -> set[str] | None:
-        """Every turn that some stored memory cites, or None if that is not known."""
-        return None
-
     def close(self) -> None:
         """Release files and threads."""
 
@@ -147,27 +128,3 @@ class MemoryLayer(ABC, Generic[ConfigT]):
         It runs even when all is reused, so it should import nothing heavy.
         """
         return {}
-
-    @classmethod
-    def answers_itself(cls, config: ConfigT) -> bool:
-        return callable(getattr(cls, "answer", None))
-
-    @classmethod
-    def label_suffix(cls, config: ConfigT) -> str:
-        """A few words that the row's label must carry, such as a library's version."""
-        return ""
-
-    @classmethod
-    def caveats(cls, config: ConfigT) -> list[str]:
-        """Sentences that a reader of the row must see."""
-        return []
-
-    @classmethod
-    def doubts(cls, config: ConfigT, histories: Iterable[Sequence[Turn]]) -> dict[str, str]:
-        """Why a score on these histories cannot be right: each doubt's code, with its reason."""
-        return {}
-
-    @classmethod
-    def forecast(cls, config: ConfigT, workload: Workload) -> Forecast | None:
-        """The estimate for `--dry-run`, or None if the layer offers none."""
-        return None

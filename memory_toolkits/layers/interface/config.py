@@ -1,23 +1,60 @@
 """The settings that every layer has."""
 
 from dataclasses import replace
+from enum import Enum
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, PrivateAttr, SecretStr, model_validator
+from pydantic import BaseModel, ConfigDict, PrivateAttr, SecretStr, model_validator
 
 from memory_toolkits.inference_utils.endpoints import Connection, ollama_base_url
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.models import Models
-from memory_toolkits.layers.interface.affects import Affects
-from memory_toolkits.layers.interface.lightmem_keys import LightMemKeys
-
-__all__ = ["ADDED_LATER", "DEFAULT_EMBEDDER", "Affects", "LayerConfig"]
 
 DEFAULT_EMBEDDER = "local:sentence-transformers/all-MiniLM-L6-v2"
-
+_DEFAULT_API_EMBEDDER = "text-embedding-3-small"
 
 # Marks a setting that a released layer has gained. At its default it is in no fingerprint.
 ADDED_LATER = object()
+
+
+class Affects(Enum):
+    """Marks a setting, as in `Annotated[int, Affects.SEARCH]`. Unmarked ones shape construction."""
+
+    CONSTRUCTION = "construction"
+    SEARCH = "search"  # Changing it reuses the memory.
+    NOTHING = "nothing"  # Keys, addresses and devices: never fingerprinted or stored.
+
+
+class LightMemKeys(BaseModel):
+    """The keys of the LightMem toolkit's config files. A layer's author needs none of them."""
+
+    # The LightMem toolkit's way to name models and devices.
+    llm_backend: Annotated[Literal["openai", "ollama"], Affects.NOTHING] = "openai"
+    embedder_provider: Annotated[
+        Literal["huggingface", "sentence-transformers", "openai"] | None, Affects.NOTHING
+    ] = None
+    retriever_name_or_path: Annotated[str | None, Affects.NOTHING] = None
+    use_gpu: Annotated[str, Affects.NOTHING] = "cpu"
+
+    # The toolkit's keys for what the harness manages or measures itself.
+    user_id: Annotated[str | None, Affects.NOTHING] = None
+    save_dir: Annotated[str | None, Affects.NOTHING] = None
+    embedding_model_dims: Annotated[int | None, Affects.NOTHING] = None
+    vector_store_provider: Annotated[str | None, Affects.NOTHING] = None
+    collection_name: Annotated[str | None, Affects.NOTHING] = None
+    qdrant_on_disk: Annotated[bool | None, Affects.NOTHING] = None
+
+    def _lightmem_embedder(self, default: str) -> str:
+        provider: str | None = self.embedder_provider
+        name = self.retriever_name_or_path
+        if name is None:
+            return _DEFAULT_API_EMBEDDER if provider == "openai" else default
+        prefix, _, rest = name.partition(":")
+        if prefix in ("openai", "huggingface", "local") and rest:
+            provider, name = prefix, rest
+        if provider == "openai":
+            return name
+        return default if default.endswith(f"/{name}") else f"local:{name}"
 
 
 class LayerConfig(LightMemKeys):

@@ -1,13 +1,14 @@
-"""Requests to a service: the token, retries, and what each refusal means."""
+"""The way to a service: its settings, the token, retries, and what each refusal means."""
 
 import math
 import os
 import random
 import time
 from contextlib import suppress
-from typing import TypeVar
+from typing import Annotated, TypeVar
+from urllib.parse import urlsplit
 
-from pydantic import SecretStr, ValidationError
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator
 
 from memory_toolkits.core.errors import InputError, ItemError, PluginError, TransientError
 from memory_toolkits.core.storage import from_json, to_json
@@ -18,11 +19,13 @@ from memory_toolkits.inference_utils.providers.openai_compatible.transport impor
     Response,
 )
 from memory_toolkits.inference_utils.secrets import redact
-from memory_toolkits.layers.remote.config import DEFAULT_TOKEN_VARIABLE, RemoteConfig
+from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.hooks import BrokenContract
 from memory_toolkits.layers.remote.protocol import PREFIX, Reply, Request, State, Wait
 
 ReplyT = TypeVar("ReplyT", bound=Reply)
 
+DEFAULT_TOKEN_VARIABLE = "MEMTK_REMOTE_TOKEN"
 _RATE_LIMIT_PATIENCE = 6  # Rate limits are counted by the minute.
 _MOST_TIMEOUTS = 3
 _FAILED_REQUESTS_OF_AN_OUTAGE = 3
@@ -30,8 +33,37 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
 _BRIEF_SECONDS = 5.0
 
 
-class BrokenProtocol(PluginError):
-    """The service answered, but not as the protocol says."""
+class RemoteConfig(LayerConfig):
+    url: str
+    name: str = ""  # Tells apart the systems that take turns at one address.
+    batch_turns: PositiveInt = 100
+    own_answers: Annotated[bool, Affects.SEARCH] = False
+    token_env: Annotated[str | None, Affects.NOTHING] = None
+    token_header: Annotated[str, Affects.NOTHING, Field(pattern=r"^[A-Za-z0-9_-]+$")] = (
+        "Authorization"
+    )
+    wait_seconds: Annotated[PositiveFloat, Affects.NOTHING] = 6 * 3600
+
+    @field_validator("url")
+    @classmethod
+    def _is_safe_to_store(cls, url: str) -> str:
+        url = url.strip().rstrip("/")
+        try:
+            parts = urlsplit(url)
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            usable = False
+        if not usable or " " in url or not url.isprintable():
+            raise ValueError("should look like http://127.0.0.1:8100")
+        if any(mark in url for mark in "@?#"):
+            raise ValueError(
+                "is stored with the results, so it may hold no password or query. "
+                f"Put a token in {DEFAULT_TOKEN_VARIABLE}"
+            )
+        return url
+
+    def uses_embedder(self) -> bool:
+        return False
 
 
 class Client:
@@ -111,7 +143,7 @@ class Client:
             problem = first_problem(error)
         except (ValueError, RecursionError):
             problem = "it is not JSON"
-        raise BrokenProtocol(f"The reply of {place} breaks the protocol: {problem}.")
+        raise BrokenContract(f"The reply of {place} breaks the protocol: {problem}.")
 
 
 def backoff(attempts: int) -> float:

@@ -50,7 +50,7 @@ def construct(experiment: Experiment, progress: Progress) -> Outcome:
         workspace = runtime.workspace
         outcome, ended = execute([work], experiment.run_settings(), runtime)
         built = {e.trajectory_id: workspace.resolve(e.generation) for e in ended if e.generation}
-        if not build.is_remote:  # The file lists single calls, and would show a service's as none.
+        if not build.outside_system:  # The file lists single calls, which that does not report.
             with locked(workspace.builds):  # Workers with different ranges may share the file.
                 write_token_cost(token_file, build, built)
             outcome.files = [token_file]

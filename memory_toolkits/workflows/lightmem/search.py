@@ -14,8 +14,9 @@ from memory_toolkits.planning.planner import plan_searches, plan_selection
 from memory_toolkits.running.execution import Outcome, execute, survey
 from memory_toolkits.running.jobs import JobOutcome
 from memory_toolkits.running.opening import open_runtime
+from memory_toolkits.stages.asking import toolkit_user_id
 from memory_toolkits.stages.progress import Progress
-from memory_toolkits.stages.search import search_path, toolkit_user_id
+from memory_toolkits.stages.search import search_path
 from memory_toolkits.workflows.lightmem.construct import DEFAULT_MODEL, DEFAULT_WORKERS, only_choice
 from memory_toolkits.workflows.lightmem.json_list import write_json_list
 from memory_toolkits.workflows.lightmem.search_file import search_records

@@ -40,6 +40,6 @@ def run(args: argparse.Namespace) -> int:
             say(*verdict.split("\n"))
         calls = sum(usage.calls for usage in gateway.spent.totals())
     outcome = f"fails {failures} of the checks" if failures else "passes"
-    made = "" if build.is_remote else f" Chat calls made: {calls}."
+    made = "" if build.outside_system else f" Chat calls made: {calls}."
     say(f"{name if '://' in name else build.name} {outcome}.{made}")
     return _FAILED_ITEMS if failures else 0

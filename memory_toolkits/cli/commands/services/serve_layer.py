@@ -33,15 +33,14 @@ def run(args: argparse.Namespace) -> int:
     from memory_toolkits.core.storage import safe_name
     from memory_toolkits.inference_utils.calls.gateway import Gateway
     from memory_toolkits.inference_utils.calls.resources import Resources
-    from memory_toolkits.layers.baselines.controls import Oracle
     from memory_toolkits.planning.planner import layer_choices, require_llm
     from memory_toolkits.server.layer_app import ServedLayer, make_layer_app
     from memory_toolkits.workspace.documents import locked
 
     [choice] = layer_choices(experiment_from(args))
     build, resources = choice.build(None), Resources(gateway_settings(args))
-    if issubclass(build.layer, Oracle):
-        raise InputError("Oracle needs the gold evidence, which never leaves the run.")
+    if build.is_shown_evidence:
+        raise InputError(f"{build.name} needs the gold evidence, which never leaves the run.")
     require_llm(build, searching=True)
     with Gateway(shared=resources) as gateway:
         for model in build.models(searching=True):

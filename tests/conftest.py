@@ -6,7 +6,9 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
+from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
+from memory_toolkits.inference_utils.settings import GatewaySettings
 from tests.support.mock_server import MockServer
 
 REPOSITORY = Path(__file__).parents[1]
@@ -59,7 +61,7 @@ def make_layer(server, tmp_path):
             config = make_config(layer_class, models | settings)
             limits = GatewaySettings(max_concurrency=max_concurrency, retry_seconds=1)
             gateway = stack.enter_context(Gateway(limits))
-            scope = stack.enter_context(gateway.scope(journal=journal))
+            scope = stack.enter_context(Scope(gateway, journal=journal))
             scratch = tmp_path / f"scratch-{next(numbers)}"
             opened = open_memory(layer_class, config, scope, trajectory_id, scratch=scratch)
             return stack.enter_context(opened).layer

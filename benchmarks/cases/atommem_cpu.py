@@ -12,6 +12,7 @@ from benchmarks.replies import Json, reply_to
 from memory_toolkits.core.types import Query, Trajectory, Turn
 from memory_toolkits.datasets import open_dataset
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.endpoints import Endpoint
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.models import Models
@@ -67,7 +68,7 @@ def atommem_cpu(bench: Bench) -> list[Row]:
     settings = {"llm_model": CHAT_MODEL, "embedder": EMBEDDER}
     config = make_config(AtomMem, settings, models=_NO_ENDPOINT)
     assert isinstance(config, AtomMemConfig)
-    with _ScriptedGateway() as gateway, gateway.scope() as scope:
+    with _ScriptedGateway() as gateway, Scope(gateway) as scope:
         layer = AtomMem(config, Services(config, scope, trajectory_id="all", scratch=bench.scratch))
         layer.services.embedder.embed(["Loads the vocabulary."])
         for size, target, asked in ((600, 10, trajectories[:1]), (6000, 30, trajectories)):

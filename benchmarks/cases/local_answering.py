@@ -10,6 +10,7 @@ from memory_toolkits.datasets import open_dataset
 from memory_toolkits.inference_utils.backend import CHAT
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.replies import read_reply
 from memory_toolkits.inference_utils.threads import parallel_map
@@ -60,7 +61,7 @@ def _prompts(bench: Bench) -> list[str]:
 
 
 def _through_harness(prompts: list[str]) -> tuple[float, list[str]]:
-    with Gateway() as gateway, gateway.scope() as scope:
+    with Gateway() as gateway, Scope(gateway) as scope:
         chat = ChatModel(scope, Models().resolve(f"local:{_REPO}"))
 
         def answer(prompt: str) -> str:

@@ -10,6 +10,7 @@ from memory_toolkits.core.types import Turn
 from memory_toolkits.datasets import open_dataset
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.layers.baselines.naive_rag import NaiveRAG
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.interface.settings import make_config
@@ -52,7 +53,7 @@ def _through_harness(turns: list[Turn], scratch: Path) -> tuple[float, Vectors, 
     config = make_config(NaiveRAG, {"embedder": f"local:{_REPO}"})
 
     def build(gateway: Gateway, cache: int) -> tuple[float, Vectors]:
-        with gateway.scope(embeddings=scratch / f"cache-{cache}") as scope:
+        with Scope(gateway, embeddings=scratch / f"cache-{cache}") as scope:
             layer = NaiveRAG(config, Services(config, scope, trajectory_id="all", scratch=scratch))
             layer.services.embedder.embed(_WARM_UP)
             started = time.perf_counter()

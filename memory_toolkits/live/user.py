@@ -13,6 +13,7 @@ from memory_toolkits.core.types import Query
 from memory_toolkits.inference_utils.accounting.usage import Tally
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.resources import Resources
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.model_spec import Prefixes
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.services import Services
@@ -130,7 +131,7 @@ class UserMemory:
             gateway = stack.enter_context(Gateway(settings, shared=self._resources))
             gateway.spent = self.spent
             task.use(gateway)
-            scope = stack.enter_context(gateway.scope(journal=work, embeddings=work))
+            scope = stack.enter_context(Scope(gateway, journal=work, embeddings=work))
             yield Services(
                 config, scope, trajectory_id="live", scratch=self.folder.work, prefixes=prefixes
             )

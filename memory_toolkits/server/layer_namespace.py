@@ -19,6 +19,7 @@ from memory_toolkits.core.types import Memory, Trajectory
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
 from memory_toolkits.inference_utils.calls.resources import Resources
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.layers.open_memory import OpenMemory, open_memory, plain_metadata
 from memory_toolkits.layers.remote import protocol
@@ -197,7 +198,7 @@ class _Reader:
     def _load(self) -> OpenMemory:
         build, built, folder = self._build, self._built, self._folder
         enter, embeddings = self._opened.enter_context, Workspace(folder).embeddings
-        scope = enter(enter(self._gateway).scope(embeddings=embeddings, stop_at_transient=False))
+        scope = enter(Scope(enter(self._gateway), embeddings=embeddings, stop_at_transient=False))
         memory = enter(
             open_memory(
                 build.layer,

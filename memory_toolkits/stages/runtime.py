@@ -68,7 +68,8 @@ class Runtime:
         self, generation: Path, stage: str, account: str, retry_round: int = 0
     ) -> AbstractContextManager[Scope]:
         """All settings share a stage's journal: where two make one request, it is paid once."""
-        return self.gateway.scope(
+        return Scope(
+            self.gateway,
             journal=generation / "journal" / stage,
             embeddings=self.workspace.embeddings,
             account=account,

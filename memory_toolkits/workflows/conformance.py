@@ -15,6 +15,7 @@ from memory_toolkits.core.storage import to_json
 from memory_toolkits.core.types import MONTHS, Memory
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import read_journal
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.sdk_hook.monitor import TokenMonitor
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import LayerConfig
@@ -195,7 +196,7 @@ class _Suite:
     def _new(self, conversation: Conversation) -> Iterator[OpenMemory]:
         home, embeddings = self._journal(conversation), self._folder / "embeddings"
         with (
-            self._gateway.scope(journal=home, embeddings=embeddings, keep_requests=True) as scope,
+            Scope(self._gateway, journal=home, embeddings=embeddings, keep_requests=True) as scope,
             open_memory(self._layer_class, self._config, scope, conversation.id, home=home) as new,
         ):
             yield new

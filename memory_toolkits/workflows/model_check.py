@@ -101,7 +101,7 @@ def _attempt(
     spent: Tally,
 ) -> Finding:
     """On a gateway of its own, since a refusal of tools would stop a run."""
-    with Gateway(shared=resources) as gateway, gateway.scope() as scope:
+    with Gateway(shared=resources) as gateway, Scope(gateway) as scope:
         try:
             return Finding(name, True, trial(scope, model))
         except MemtkError as error:

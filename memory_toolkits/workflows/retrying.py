@@ -21,8 +21,8 @@ def retrying_scope(
     path = folder / f"attempts-{work}.json"
     with locked(folder, gateway.check):
         retry_round = (read_document(path, _Attempts) or _Attempts()).ended_with_failures
-        with gateway.scope(
-            journal=folder / "journal", retry_round=retry_round, stop_at_transient=False
+        with Scope(
+            gateway, journal=folder / "journal", retry_round=retry_round, stop_at_transient=False
         ) as scope:
             yield scope
             scope.check()

@@ -10,6 +10,7 @@ from memory_toolkits.core.types import Gold, Query, Question
 from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.scoring.judge import Judge, read_mark, read_verdict
 
@@ -27,7 +28,7 @@ def judge(chat, prompts, question, answer):
 
 @pytest.fixture
 def chat(server):
-    with Gateway() as gateway, gateway.scope() as scope:
+    with Gateway() as gateway, Scope(gateway) as scope:
         yield ChatModel(scope, Models().resolve("gpt-4o-mini"))
 
 

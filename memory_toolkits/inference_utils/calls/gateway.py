@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +23,6 @@ from memory_toolkits.inference_utils.backend import (
 from memory_toolkits.inference_utils.calls.embedding_cache import EmbeddingCache
 from memory_toolkits.inference_utils.calls.meter import OUTPUT_LIMITS, Meter
 from memory_toolkits.inference_utils.calls.resources import Resources
-from memory_toolkits.inference_utils.calls.scope import PaidReply, Scope
 from memory_toolkits.inference_utils.calls.truncation import TruncationCheck
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.providers.engines import require_engine
@@ -34,11 +34,18 @@ from memory_toolkits.inference_utils.providers.openai_compatible.http_backend im
 from memory_toolkits.inference_utils.providers.openai_compatible.responses import why_incomplete
 from memory_toolkits.inference_utils.settings import GatewaySettings
 
-__all__ = ["Gateway", "GatewaySettings"]
-
 # After a stop, requests in flight are already paid for, so they get this long to arrive.
 GRACE_SECONDS = 10.0
 _THREADS_PER_SLOT = 8
+
+
+@dataclass(frozen=True)
+class PaidReply:
+    reply: Json
+    seconds: float
+    report: Callable[[Usage], None]
+    parameters: dict[str, list[Any]]  # As they were sent.
+    meter: Meter
 
 
 class Gateway:
@@ -72,34 +79,6 @@ class Gateway:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    @contextmanager
-    def scope(
-        self,
-        *,
-        journal: Path | None = None,
-        embeddings: Path | None = None,
-        account: str | None = None,
-        retry_round: int = 0,
-        keep_requests: bool = False,
-        stop_at_transient: bool = True,
-    ) -> Iterator[Scope]:
-        """Calls that are replayed from `journal` and share the vectors in `embeddings`.
-
-        `account` is where the ledger books them. `retry_round` is how often this work has ended
-        with failed items: each time earns them new attempts. `stop_at_transient` suits work in
-        which every step builds on the last.
-        """
-        scope = Scope(
-            self, journal, embeddings, account, retry_round, keep_requests, stop_at_transient
-        )
-        try:
-            yield scope
-        except KeyboardInterrupt:
-            self.close()  # While the journal can still take the replies on their way.
-            raise
-        finally:
-            scope.close()
 
     def share_among(self, trajectories: int) -> None:
         """Hundreds of trajectories with hundreds of threads each would exhaust the system."""

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Self
 
 from memory_toolkits.core.errors import (
     FatalError,
@@ -30,13 +30,11 @@ from memory_toolkits.inference_utils.accounting.usage import (
 )
 from memory_toolkits.inference_utils.backend import CHAT, Json
 from memory_toolkits.inference_utils.calls.embedding_cache import EmbeddingCache
+from memory_toolkits.inference_utils.calls.gateway import Gateway, PaidReply
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
 from memory_toolkits.inference_utils.calls.meter import Meter
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.replies import make_regular
-
-if TYPE_CHECKING:
-    from memory_toolkits.inference_utils.calls.gateway import Gateway
 
 # The question being worked on. It keeps two questions with the same text apart in the journal.
 current_item = contextvars.ContextVar("current_item", default="")
@@ -52,15 +50,6 @@ class Call:
     model: ModelSpec
 
 
-@dataclass(frozen=True)
-class PaidReply:
-    reply: Json
-    seconds: float
-    report: Callable[[Usage], None]
-    parameters: dict[str, list[Any]]  # As they were sent.
-    meter: Meter
-
-
 def _had_no_effort(record: Json) -> bool:
     """Earlier releases switched reasoning off for tools, so their replies are not reused."""
     usage = record.get("usage") or {}
@@ -68,17 +57,23 @@ def _had_no_effort(record: Json) -> bool:
 
 
 class Scope:
-    """Made by `Gateway.scope`, which explains the arguments."""
+    """Calls that are replayed from `journal` and share the vectors in `embeddings`.
+
+    `account` is where the ledger books them. `retry_round` is how often this work has ended
+    with failed items: each time earns them new attempts. `stop_at_transient` suits work in
+    which every step builds on the last.
+    """
 
     def __init__(
         self,
-        gateway: "Gateway",
-        journal: Path | None,
-        embeddings: Path | None,
-        account: str | None,
-        retry_round: int,
-        keep_requests: bool,
-        stop_at_transient: bool,
+        gateway: Gateway,
+        *,
+        journal: Path | None = None,
+        embeddings: Path | None = None,
+        account: str | None = None,
+        retry_round: int = 0,
+        keep_requests: bool = False,
+        stop_at_transient: bool = True,
     ) -> None:
         self.gateway = gateway
         self.tally = Tally()
@@ -101,6 +96,17 @@ class Scope:
         self._seconds_replayed = 0.0
         self._fault: Exception | None = None
         self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            if isinstance(error, KeyboardInterrupt):
+                self.gateway.close()  # While the journal can still take the replies on their way.
+        finally:
+            if self._writer:
+                self._writer.close()
 
     def usage(self) -> list[Usage]:
         """What the work done here costs, whether its calls were made now or replayed."""
@@ -219,10 +225,6 @@ class Scope:
             new = set(keys) - counted
             counted |= new
             return new
-
-    def close(self) -> None:
-        if self._writer:
-            self._writer.close()
 
     def _ask_and_record(self, call: Call, request: Json, record_id: str) -> Json:
         model = call.model

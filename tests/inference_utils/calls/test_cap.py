@@ -11,8 +11,10 @@ from memory_toolkits.core.errors import InputError, LocalLimitError, MemtkError
 from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.inference_utils.backend import CHAT
 from memory_toolkits.inference_utils.calls.chat import ChatModel
-from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
+from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
+from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.inference_utils.threads import parallel_map
 from tests.support.mock_server import Reply, count_tokens, error_reply
 
@@ -49,7 +51,7 @@ def capped(
     limits = GatewaySettings(max_cost=cap, retry_seconds=1, request_timeout=0.2, **settings)
     with Gateway(limits, shared_limit=shared_limit) as gateway:
         gateway.resources.keep_ledger(folder, [account])
-        with gateway.scope(stop_at_transient=False) as scope:
+        with Scope(gateway, stop_at_transient=False) as scope:
             yield ChatModel(scope, replace(Models().resolve(model), parameters=parameters or {}))
 
 

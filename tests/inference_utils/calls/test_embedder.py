@@ -3,6 +3,7 @@ import pytest
 
 from memory_toolkits.inference_utils.calls.embedder import Embedder
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.threads import parallel_map
 from tests.support import mock_server
@@ -12,7 +13,7 @@ TEXTS = [f"text number {number}" + " more" * (number % 7) for number in range(30
 
 
 def embed(folder, texts, model="text-embedding-3-small"):
-    with Gateway() as gateway, gateway.scope(embeddings=folder) as scope:
+    with Gateway() as gateway, Scope(gateway, embeddings=folder) as scope:
         return Embedder(scope, Models().resolve(model)).embed(texts), scope.usage()[
             0
         ].embedding_tokens
@@ -41,7 +42,7 @@ def test_each_model_has_its_own_vectors_inside_the_folder(server, tmp_path):
 
 def test_threads_that_want_one_text_embed_it_once(server, tmp_path):
     server.latency = 0.05
-    with Gateway() as gateway, gateway.scope(embeddings=tmp_path) as scope:
+    with Gateway() as gateway, Scope(gateway, embeddings=tmp_path) as scope:
         embedder = Embedder(scope, Models().resolve("any"))
         parallel_map(lambda start: embedder.embed(TEXTS[start : start + 20]), range(0, 80, 5), 16)
     assert sorted(sent(server)) == sorted(TEXTS[:95])
@@ -49,7 +50,7 @@ def test_threads_that_want_one_text_embed_it_once(server, tmp_path):
 
 @pytest.mark.parametrize("suffix", [".index", ".data"])
 def test_a_torn_cache_costs_only_its_last_batch(server, tmp_path, suffix):
-    with Gateway() as gateway, gateway.scope(embeddings=tmp_path) as scope:
+    with Gateway() as gateway, Scope(gateway, embeddings=tmp_path) as scope:
         batches = [
             Embedder(scope, Models().resolve("text-embedding-3-small")).embed(TEXTS[n : n + 5])
             for n in (0, 5)

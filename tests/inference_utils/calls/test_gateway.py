@@ -13,10 +13,12 @@ from memory_toolkits.core.errors import ItemError, WorkspaceError
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.inference_utils.accounting.usage import first_time_stopwatch
 from memory_toolkits.inference_utils.calls.chat import ChatModel
-from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
+from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.replies import find_json_object, strict_schema
+from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.inference_utils.threads import parallel_map, run_ahead
 from tests.support.mock_server import MockServer, Reply
 
@@ -24,7 +26,7 @@ from tests.support.mock_server import MockServer, Reply
 def with_chat(journal, action, retry_round=0, **settings):
     with (
         Gateway(GatewaySettings(**settings)) as gateway,
-        gateway.scope(journal=journal, retry_round=retry_round) as scope,
+        Scope(gateway, journal=journal, retry_round=retry_round) as scope,
     ):
         return (
             action(ChatModel(scope, Models().resolve("gpt-4o-mini"))),

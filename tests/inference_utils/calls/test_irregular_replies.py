@@ -12,6 +12,7 @@ from memory_toolkits.core.reply_text import with_whole_characters, without_reaso
 from memory_toolkits.inference_utils.backend import CHAT
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
 from tests.support.harness import MODELS, leaderboard_rows
 from tests.support.mock_server import Reply, error_reply
@@ -48,7 +49,7 @@ def test_libraries_get_a_regular_reply_also_from_the_journal(server, tmp_path):
     calls = [("save", {"fact": "Pixel \ud83d"})]
     server.reply = lambda body: Reply(tool_calls=calls, message={"content": parts})
     for _ in range(2):
-        with Gateway() as gateway, gateway.scope(journal=tmp_path) as scope:
+        with Gateway() as gateway, Scope(gateway, journal=tmp_path) as scope:
             request = {"messages": [{"role": "user", "content": "Hello"}]}
             message = ChatModel(scope, Models().resolve("any")).send(CHAT, request, operation="")[
                 "choices"

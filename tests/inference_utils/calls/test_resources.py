@@ -8,15 +8,17 @@ import pytest
 
 from memory_toolkits.core.errors import FatalError
 from memory_toolkits.inference_utils.calls.chat import ChatModel
-from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
+from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.resources import Resources
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.endpoints import Connection
 from memory_toolkits.inference_utils.models import Models
+from memory_toolkits.inference_utils.settings import GatewaySettings
 from tests.support.mock_server import MockServer
 
 
 def ask(gateway, server, prompt):
-    with gateway.scope() as scope:
+    with Scope(gateway) as scope:
         return ChatModel(scope, Models().resolve("any", Connection(server.url))).ask(
             prompt, operation=""
         )

@@ -8,11 +8,13 @@ from memory_toolkits.core.results import Usage
 from memory_toolkits.inference_utils.accounting.prices import PriceTable
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.embedder import Embedder
-from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
+from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import read_journal
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.model_tables import ModelTable
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers.openai_compatible import transport
+from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.layers.registry import find_layer
 from tests.support import providers
 from tests.support.harness import scripted_replies
@@ -29,7 +31,7 @@ def open_chat(request, server, tmp_path, monkeypatch):
         gateway = Gateway(GatewaySettings(**{"retry_seconds": 1} | (settings or {})))
         request.addfinalizer(gateway.close)
         gateway.resources.keep_ledger(tmp_path / "spend", ["test"])
-        scope = gateway.scope(journal=tmp_path / "journal", stop_at_transient=False)
+        scope = Scope(gateway, journal=tmp_path / "journal", stop_at_transient=False)
         request.addfinalizer(lambda: scope.__exit__(None, None, None))
         return ChatModel(
             scope.__enter__(), Models.read({name or model: table}).resolve(name or model)

@@ -9,8 +9,10 @@ from pydantic import BaseModel
 
 from memory_toolkits.core.errors import FatalError, InputError, ItemError, TransientError
 from memory_toolkits.inference_utils.calls.chat import ChatModel
-from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
+from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
+from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.inference_utils.threads import parallel_map
 from tests.support.mock_server import PASSING_FAULTS, MockServer, Reply, error_reply
 
@@ -27,9 +29,7 @@ def open_chat(request):
         quick = {"retry_seconds": 1, "request_timeout": 20}
         gateway = Gateway(GatewaySettings(**quick | settings))
         request.addfinalizer(gateway.close)
-        return ChatModel(
-            gateway.scope().__enter__(), Models.read({}, api_config_path).resolve(model)
-        )
+        return ChatModel(Scope(gateway), Models.read({}, api_config_path).resolve(model))
 
     return open_chat
 
@@ -134,7 +134,7 @@ def test_one_failing_request_is_latched_and_many_are_an_outage(server, open_chat
 
     gateway = chat.scope.gateway
     for _ in range(2):
-        with gateway.scope() as scope, pytest.raises((FatalError, TransientError)):
+        with Scope(gateway) as scope, pytest.raises((FatalError, TransientError)):
             ask(ChatModel(scope, Models().resolve("gpt-4o-mini")))
     with pytest.raises(FatalError, match="Something odd"):
         gateway.check()

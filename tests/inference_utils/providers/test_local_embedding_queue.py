@@ -10,6 +10,7 @@ import pytest
 from memory_toolkits.core.types import Turn
 from memory_toolkits.inference_utils.calls.embedder import Embedder
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers.engines import ShortestFirst
 from memory_toolkits.layers.atommem import AtomMem
@@ -43,7 +44,7 @@ def model(monkeypatch):
 
 
 def test_a_question_waits_for_one_batch_of_the_builds_before_it(model):
-    with Gateway() as gateway, gateway.scope() as scope, ThreadPoolExecutor(4) as pool:
+    with Gateway() as gateway, Scope(gateway) as scope, ThreadPoolExecutor(4) as pool:
         embed = Embedder(scope, Models().resolve("local:any")).embed
         waiting = gateway.resources.in_process.embedding_queue._waiting
         calls = [pool.submit(embed, [f"{name}{n} " * 300 for n in range(200)]) for name in "abc"]

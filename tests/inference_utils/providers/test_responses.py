@@ -11,10 +11,12 @@ from pydantic import BaseModel, TypeAdapter
 from memory_toolkits.core.errors import FatalError
 from memory_toolkits.inference_utils.backend import CHAT, RESPONSES
 from memory_toolkits.inference_utils.calls.chat import ChatModel
-from memory_toolkits.inference_utils.calls.gateway import Gateway, GatewaySettings
+from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers import presets
+from memory_toolkits.inference_utils.settings import GatewaySettings
 from tests.support import providers
 from tests.support.harness import layer_flags, leaderboard_rows, scripted_replies
 from tests.support.mock_server import Reply, error_reply
@@ -49,7 +51,7 @@ def like_openai(server):
 def with_chat(action, name="gpt-6-luna", journal=None, **parameters):
     with (
         Gateway(GatewaySettings(retry_seconds=1)) as gateway,
-        gateway.scope(journal=journal) as scope,
+        Scope(gateway, journal=journal) as scope,
     ):
         return action(ChatModel(scope, replace(Models().resolve(name), parameters=parameters)))
 

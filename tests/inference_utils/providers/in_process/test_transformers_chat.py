@@ -10,6 +10,7 @@ from memory_toolkits.core.errors import FatalError, InputError, ItemError
 from memory_toolkits.inference_utils.backend import CHAT, RESPONSES
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers.in_process.chat_bodies import read_request
 from memory_toolkits.inference_utils.providers.in_process.transformers_chat import TransformersChat
@@ -84,7 +85,7 @@ def test_the_gateway_gets_a_typed_reply(chat):
         city: str = Field(max_length=12)
         is_large: bool
 
-    with Gateway() as gateway, gateway.scope() as scope:
+    with Gateway() as gateway, Scope(gateway) as scope:
         reply = ChatModel(scope, Models().resolve(f"local:{REPO}")).ask_json(
             QUESTION, Capital, operation="ask"
         )

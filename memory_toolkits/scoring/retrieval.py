@@ -1,10 +1,11 @@
-"""How much of a question's evidence a layer found."""
+"""How much of a question's evidence a layer found, and where a missed question was lost."""
 
 import math
 from collections.abc import Collection, Sequence
 from itertools import chain
 
-from memory_toolkits.core.results import Metric
+from memory_toolkits.core.results import FailureCause, Metric
+from memory_toolkits.core.types import Gold
 from memory_toolkits.scoring.rules import Attempt, Scorer, Scores, Sources
 
 EVIDENCE_RECALL = Metric(
@@ -136,3 +137,41 @@ def _span(sessions: Sequence[str], k: int) -> int:
 
 RECALL = Scorer(_recalls, [EVIDENCE_RECALL, RECALL_IN_K_TURNS, CONTEXT_RECALL], needs="search")
 LONGMEMEVAL_RANKING = Scorer(_longmemeval_scores, _RANKING_METRICS, needs="search")
+
+
+def failure_cause(
+    gold: Gold,
+    *,
+    stored: Collection[str] | None,
+    retrieved: Collection[str] | None,
+    shown: Collection[str] | None,
+    is_correct: bool | None,
+) -> FailureCause | None:
+    """The first step that lost any gold turn, given the turns that each step held (None: unknown).
+
+    A question without a verdict is missed only if its evidence is known not to have been shown.
+    """
+    if is_correct:
+        return None
+    # No turn holds the answer to an abstention question, so none can have been lost.
+    cause = "wrong_answer" if gold.abstention else _first_loss(gold, stored, retrieved, shown)
+    return None if is_correct is None and cause in ("wrong_answer", "unknown") else cause
+
+
+def _first_loss(
+    gold: Gold,
+    stored: Collection[str] | None,
+    retrieved: Collection[str] | None,
+    shown: Collection[str] | None,
+) -> FailureCause:
+    if not gold.evidence or retrieved is None or shown is None:
+        return "unknown"
+    unseen = [turn for turn in gold.evidence if turn not in shown]
+    if not unseen:
+        return "wrong_answer"
+    unretrieved = [turn for turn in unseen if turn not in retrieved]
+    if not unretrieved:
+        return "cut_by_budget"
+    if stored is None:
+        return "unknown"
+    return "not_retrieved" if all(turn in stored for turn in unretrieved) else "not_stored"

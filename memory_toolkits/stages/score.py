@@ -7,8 +7,8 @@ from itertools import chain
 from memory_toolkits.core.results import QuestionResult, RetrievedText, TrajectoryResult
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.planning.plan import Evaluation
-from memory_toolkits.scoring.failures import failure_cause
 from memory_toolkits.scoring.judge import Judge
+from memory_toolkits.scoring.retrieval import failure_cause
 from memory_toolkits.scoring.rules import Attempt, Scores
 from memory_toolkits.stages.answer import Item, Sheet
 from memory_toolkits.workspace.outputs import SearchOutput

@@ -7,8 +7,7 @@ from memory_toolkits.core.results import QuestionResult
 from memory_toolkits.core.types import Gold, Query, Question
 from memory_toolkits.datasets.protocols import built_in_rules
 from memory_toolkits.report.scores import score
-from memory_toolkits.scoring.failures import failure_cause
-from memory_toolkits.scoring.retrieval import ranking_scores
+from memory_toolkits.scoring.retrieval import failure_cause, ranking_scores
 from memory_toolkits.scoring.rules import Attempt
 
 GOLD = Gold("x", "multi-session", ("a_1", "b_1"))

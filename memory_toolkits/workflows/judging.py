@@ -1,20 +1,23 @@
-"""Takes answers that no stage made, outside predictions and probes, to the judging stage."""
+"""Calls that no stage makes, such as the judging of outside predictions and of probes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 
 from memory_toolkits.core.results import StageCost
 from memory_toolkits.core.storage import digest
 from memory_toolkits.core.types import Question
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.planning.context import Context
 from memory_toolkits.planning.forecast import Estimate, Estimates
 from memory_toolkits.planning.plan import Evaluation
 from memory_toolkits.stages.answer import Item
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.stages.score import judge_answer
-from memory_toolkits.workflows.retrying import retrying_scope
+from memory_toolkits.workspace.documents import Document, locked, read_document, write_document
 from memory_toolkits.workspace.outputs import SearchedQuestion
 
 Case = tuple[Question, str | None]  # With its answer, if there is one.
@@ -56,3 +59,24 @@ def forecast_judging(
 def _item(question: Question, answer: str | None) -> Item:
     error = "answer: no_prediction" if answer is None else None
     return Item(SearchedQuestion(question=question), Context([], [], 0), error, prediction=answer)
+
+
+class _Attempts(Document):
+    ended_with_failures: int = 0
+
+
+@contextmanager
+def retrying_scope(
+    gateway: Gateway, folder: Path, work: str, has_failures: Callable[[], bool]
+) -> Iterator[Scope]:
+    """Each time that `work` ends with failures, its failed calls earn new attempts."""
+    path = folder / f"attempts-{work}.json"
+    with locked(folder, gateway.check):
+        retry_round = (read_document(path, _Attempts) or _Attempts()).ended_with_failures
+        with Scope(
+            gateway, journal=folder / "journal", retry_round=retry_round, stop_at_transient=False
+        ) as scope:
+            yield scope
+            scope.check()
+        if has_failures():
+            write_document(path, _Attempts(ended_with_failures=retry_round + 1))

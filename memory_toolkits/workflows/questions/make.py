@@ -23,6 +23,7 @@ from memory_toolkits.planning.forecast import Estimate, Estimates
 from memory_toolkits.running.opening import open_runtime
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime, describe_failure
+from memory_toolkits.workflows.judging import retrying_scope
 from memory_toolkits.workflows.questions.checking import Checker, answer_prompt
 from memory_toolkits.workflows.questions.drafting import (
     TOKENS_FOR_A_QUESTION,
@@ -31,7 +32,6 @@ from memory_toolkits.workflows.questions.drafting import (
     passages,
 )
 from memory_toolkits.workflows.questions.files import Candidate, dataset_lines, review_page
-from memory_toolkits.workflows.retrying import retrying_scope
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 
 QUESTIONS_PER_CONVERSATION = 8

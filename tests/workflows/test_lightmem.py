@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memory_toolkits.workflows.lightmem.json_list import indented
+from memory_toolkits.workflows.lightmem.search_file import indented
 from tests.support.harness import (
     MODELS,
     REPOSITORY,

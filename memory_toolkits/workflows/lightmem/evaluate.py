@@ -25,9 +25,12 @@ from memory_toolkits.running.threads import on_workers
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Subject
 from memory_toolkits.workflows.lightmem.construct import DEFAULT_MODEL
-from memory_toolkits.workflows.lightmem.json_list import write_json_list
 from memory_toolkits.workflows.lightmem.origins import claim_row, find_origin
-from memory_toolkits.workflows.lightmem.search_file import FileSearch, read_search_file
+from memory_toolkits.workflows.lightmem.search_file import (
+    FileSearch,
+    read_search_file,
+    write_json_list,
+)
 from memory_toolkits.workspace.documents import locked
 from memory_toolkits.workspace.redo import current_takes
 from memory_toolkits.workspace.run_index import announce_run, publish

@@ -18,8 +18,7 @@ from memory_toolkits.stages.asking import toolkit_user_id
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.search import search_path
 from memory_toolkits.workflows.lightmem.construct import DEFAULT_MODEL, DEFAULT_WORKERS, only_choice
-from memory_toolkits.workflows.lightmem.json_list import write_json_list
-from memory_toolkits.workflows.lightmem.search_file import search_records
+from memory_toolkits.workflows.lightmem.search_file import search_records, write_json_list
 from memory_toolkits.workspace.documents import Workspace, read_document
 from memory_toolkits.workspace.generations import current_generation, is_finished
 from memory_toolkits.workspace.outputs import SearchedQuestion, SearchOutput

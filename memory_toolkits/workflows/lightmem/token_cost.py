@@ -10,7 +10,7 @@ from memory_toolkits.core.storage import from_json, write_atomically
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.calls.journal import read_journal
 from memory_toolkits.planning.plan import Build
-from memory_toolkits.workflows.lightmem.json_list import indented
+from memory_toolkits.workflows.lightmem.search_file import indented
 
 _WINDOW_SIZE = 100_000  # The toolkit's bound on `histories`. Here none is dropped.
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from memory_toolkits.core.ids import as_stored
 from memory_toolkits.core.plugins import blamed
 from memory_toolkits.core.results import Terms
 from memory_toolkits.core.storage import digest, safe_name
-from memory_toolkits.core.types import Question, Trajectory
+from memory_toolkits.core.types import Question, Trajectory, as_stored
 from memory_toolkits.datasets import Dataset
 from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.inference_utils.model_spec import ModelSpec, id_of

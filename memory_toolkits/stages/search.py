@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from memory_toolkits.core.ids import as_stored
 from memory_toolkits.core.results import StageCost
 from memory_toolkits.core.storage import digest
-from memory_toolkits.core.types import Trajectory
+from memory_toolkits.core.types import Trajectory, as_stored
 from memory_toolkits.planning.plan import Search
 from memory_toolkits.stages.asking import Asker
 from memory_toolkits.stages.construct import SavedMemory

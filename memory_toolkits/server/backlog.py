@@ -3,17 +3,18 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
-from tenacity import RetryCallState, Retrying, wait_exponential
+from tenacity import wait_exponential
 
+from memory_toolkits.inference_utils.providers.openai_compatible.transport import pauses
 from memory_toolkits.inference_utils.threads import running_ahead
 from memory_toolkits.live.queue import describe
 
 logger = logging.getLogger(__name__)
 
-_PAUSES = wait_exponential(0.5, max=15)
+_DOUBLING = wait_exponential(0.5, max=15)
 _MOST_WORKERS = 256
 
 
@@ -22,18 +23,8 @@ class _Job:
     due: float
     running: bool = False
     woken: bool = False  # While it was running, so it must run again.
-    retries: RetryCallState | None = None  # Since its last success.
+    waits: Iterator[float] = field(default_factory=lambda: pauses(_DOUBLING))
     error: str | None = None
-
-    def next_pause(self) -> float:
-        """No thread sleeps through it, so that waking can cut it short."""
-        if not self.error:
-            self.retries = None
-            return 0.0
-        self.retries = self.retries or RetryCallState(Retrying(), None, (), {})
-        pause = _PAUSES(self.retries)
-        self.retries.prepare_for_next_attempt()
-        return pause
 
 
 class Backlog:
@@ -56,7 +47,7 @@ class Backlog:
                 self._workers += 1
                 threading.Thread(target=self._work, name="memtk-backlog", daemon=True).start()
             if now:
-                job.due, job.retries, job.error = time.monotonic(), None, None
+                job.due, job.waits, job.error = time.monotonic(), pauses(_DOUBLING), None
             self._changed.notify()
 
     def error(self, user_id: str) -> str | None:
@@ -94,7 +85,8 @@ class Backlog:
             job = self._jobs[user_id]
             if error and error != job.error and not self._closed:
                 logger.warning("A message of %r is waiting: %s", user_id, error)
-            job.running, job.error = False, error
-            job.due = time.monotonic() + job.next_pause()
+            pause = next(job.waits) if error else 0
+            job.running, job.error, job.due = False, error, time.monotonic() + pause
+            job.waits = job.waits if error else pauses(_DOUBLING)
             if not (has_more or job.woken):
                 del self._jobs[user_id]

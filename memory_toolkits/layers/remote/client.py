@@ -2,13 +2,13 @@
 
 import math
 import os
-import random
 import time
 from contextlib import suppress
-from typing import Annotated, TypeVar
+from typing import Annotated, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator
+from tenacity import RetryCallState, Retrying, retry_if_result
 
 from memory_toolkits.core.errors import InputError, ItemError, PluginError, TransientError
 from memory_toolkits.core.storage import from_json, to_json
@@ -17,6 +17,7 @@ from memory_toolkits.inference_utils.endpoints import Endpoint, make_endpoint
 from memory_toolkits.inference_utils.providers.openai_compatible.transport import (
     NetworkError,
     Response,
+    backoff,
 )
 from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.layers.interface.config import Affects, LayerConfig
@@ -29,7 +30,7 @@ DEFAULT_TOKEN_VARIABLE = "MEMTK_REMOTE_TOKEN"
 _RATE_LIMIT_PATIENCE = 6  # Rate limits are counted by the minute.
 _MOST_TIMEOUTS = 3
 _FAILED_REQUESTS_OF_AN_OUTAGE = 3
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 5.0
+BACKOFF = backoff(first=0.05, longest=5.0)
 _BRIEF_SECONDS = 5.0
 
 
@@ -66,6 +67,14 @@ class RemoteConfig(LayerConfig):
         return False
 
 
+class _Failure(NamedTuple):
+    problem: str
+    unreachable: bool = False
+    timed_out: bool = False
+    rate_limited: bool = False
+    retry_after: float | None = None
+
+
 class Client:
     """A `PluginError` from here ends this layer's work, and lets the other layers finish."""
 
@@ -77,27 +86,27 @@ class Client:
 
     def send(self, request: Request, reply_type: type[ReplyT], *, briefly: bool = False) -> ReplyT:
         """Every request is safe to repeat, so any passing fault is retried."""
-        settings = self._gateway.settings
-        usual_patience = min(settings.retry_seconds, _BRIEF_SECONDS if briefly else math.inf)
-        attempts, timeouts, waited = 0, 0, 0.0
-        while True:
-            self._gateway.check()
-            patience, pause, unreachable = usual_patience, backoff(attempts), False
-            try:
-                response = self._exchange(request, settings.request_timeout)
-            except NetworkError as error:
-                problem, unreachable = str(error), error.unreachable
-                timeouts += error.timed_out
-            else:
-                if response.status not in (408, 429) and response.status < 500:
-                    self._failed_in_a_row = 0
-                    return self._read(request, response, reply_type)
-                problem, pause = _describe(response), max(pause, response.retry_after or 0)
-                patience *= _RATE_LIMIT_PATIENCE if response.status == 429 else 1
-            attempts, waited = attempts + 1, waited + pause
-            if waited > patience or timeouts >= _MOST_TIMEOUTS:
-                raise self._given_up(request, problem, unreachable)
-            self.pause(pause)
+        patience = min(
+            self._gateway.settings.retry_seconds, _BRIEF_SECONDS if briefly else math.inf
+        )
+        failures: list[_Failure] = []
+
+        def is_out_of_patience(state: RetryCallState) -> bool:
+            most = patience * (_RATE_LIMIT_PATIENCE if failures[-1].rate_limited else 1)
+            timeouts = sum(failure.timed_out for failure in failures)
+            return state.idle_for + state.upcoming_sleep > most or timeouts >= _MOST_TIMEOUTS
+
+        retrying = Retrying(
+            retry=retry_if_result(lambda response: response is None),
+            wait=lambda state: max(BACKOFF(state), failures[-1].retry_after or 0),
+            stop=is_out_of_patience,
+            sleep=self.pause,
+            retry_error_callback=lambda _: None,
+        )
+        if (response := retrying(self._attempt, request, failures)) is None:
+            raise self._given_up(request, failures[-1])
+        self._failed_in_a_row = 0
+        return self._read(request, response, reply_type)
 
     def service_name(self) -> str | None:
         """From a single attempt, since a run whose work is all done needs no service."""
@@ -112,6 +121,20 @@ class Client:
             time.sleep(min(left, 0.2))
             self._gateway.check()
 
+    def _attempt(self, request: Request, failures: list[_Failure]) -> Response | None:
+        """None after a passing fault, which is added to `failures`."""
+        self._gateway.check()
+        try:
+            response = self._exchange(request, self._gateway.settings.request_timeout)
+        except NetworkError as error:
+            failures.append(_Failure(str(error), error.unreachable, error.timed_out))
+            return None
+        if response.status not in (408, 429) and response.status < 500:
+            return response
+        problem, is_limit = _describe(response), response.status == 429
+        failures.append(_Failure(problem, rate_limited=is_limit, retry_after=response.retry_after))
+        return None
+
     def _exchange(self, request: Request, timeout: float) -> Response:
         route, body = f"{PREFIX}/{request.route}", to_json(request.model_dump())
         return self._transport.exchange(self, self._endpoint, route, body, timeout)
@@ -119,11 +142,12 @@ class Client:
     def _place(self, request: Request) -> str:
         return f"{self._config.url}/{PREFIX}/{request.route}"
 
-    def _given_up(self, request: Request, problem: str, unreachable: bool) -> Exception:
+    def _given_up(self, request: Request, failure: _Failure) -> Exception:
+        message = f"{self._place(request)}: {failure.problem}"
         self._failed_in_a_row += 1
-        if unreachable or self._failed_in_a_row >= _FAILED_REQUESTS_OF_AN_OUTAGE:
-            return PluginError(f"{self._place(request)}: {problem}. Is the service running?")
-        return TransientError(f"{self._place(request)}: {problem}")
+        if failure.unreachable or self._failed_in_a_row >= _FAILED_REQUESTS_OF_AN_OUTAGE:
+            return PluginError(f"{message}. Is the service running?")
+        return TransientError(message)
 
     def _read(self, request: Request, response: Response, reply_type: type[ReplyT]) -> ReplyT:
         place = self._place(request)
@@ -144,10 +168,6 @@ class Client:
         except (ValueError, RecursionError):
             problem = "it is not JSON"
         raise BrokenContract(f"The reply of {place} breaks the protocol: {problem}.")
-
-
-def backoff(attempts: int) -> float:
-    return min(_FIRST_PAUSE * 2.0 ** min(attempts, 10), _LONGEST_PAUSE) * random.uniform(0.5, 1)
 
 
 def first_problem(error: ValidationError) -> str:

@@ -14,12 +14,13 @@ from memory_toolkits.core.errors import ItemError, MemtkError, TransientError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.storage import digest, from_json, to_json, write_atomically
 from memory_toolkits.core.types import Memory, Query, Turn
+from memory_toolkits.inference_utils.providers.openai_compatible.transport import pauses
 from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.hooks import BrokenContract, OutsideSystem
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.remote import protocol
-from memory_toolkits.layers.remote.client import Client, RemoteConfig, backoff
+from memory_toolkits.layers.remote.client import BACKOFF, Client, RemoteConfig
 
 logger = logging.getLogger(__name__)
 
@@ -181,7 +182,7 @@ class Remote(MemoryLayer[RemoteConfig]):
             raise _Miscounted(f"{self.config.url} holds {held:,} turns where {sent:,} were sent")
 
     def _until_ready(self, sent: int, *, shown: bool = False) -> protocol.State:
-        deadline, polls = time.monotonic() + self.config.wait_seconds, 0
+        deadline, waits = time.monotonic() + self.config.wait_seconds, pauses(BACKOFF)
         longest = min(_POLL_SECONDS, self.services.scope.gateway.settings.request_timeout / 2)
         while (left := deadline - (asked := time.monotonic())) > 0:
             request = protocol.Wait(namespace=self._namespace, timeout=min(longest, left))
@@ -194,8 +195,7 @@ class Remote(MemoryLayer[RemoteConfig]):
             if shown and (more := min(state.turns_done, sent) - self._turns_done) > 0:
                 self.services.advance(more)
                 self._turns_done += more
-            self._client.pause(backoff(polls) - (time.monotonic() - asked))
-            polls += 1
+            self._client.pause(next(waits) - (time.monotonic() - asked))
         raise TransientError(
             f"{self.config.url} was still at work after wait_seconds={self.config.wait_seconds:g}"
         )

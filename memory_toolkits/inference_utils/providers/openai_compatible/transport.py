@@ -12,7 +12,7 @@ import threading
 import time
 import urllib.request
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -20,7 +20,7 @@ from urllib.parse import unquote, urlsplit
 
 import certifi
 import urllib3
-from tenacity import RetryCallState, wait_exponential
+from tenacity import RetryCallState, Retrying, wait_exponential
 
 from memory_toolkits.inference_utils.endpoints import Endpoint
 
@@ -201,3 +201,11 @@ def backoff(first: float, longest: float) -> Callable[[RetryCallState], float]:
     """Pauses that double. Each is cut by up to half, so that requests do not return together."""
     doubling = wait_exponential(first, longest)
     return lambda state: doubling(state) * random.uniform(0.5, 1.0)
+
+
+def pauses(wait: Callable[[RetryCallState], float]) -> Iterator[float]:
+    """The seconds that `wait` gives in turn, for a caller that does its own waiting."""
+    state = RetryCallState(Retrying(), None, (), {})
+    while True:
+        yield wait(state)
+        state.prepare_for_next_attempt()

@@ -128,3 +128,8 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
         It runs even when all is reused, so it should import nothing heavy.
         """
         return {}
+
+    @classmethod
+    def forecast(cls, config: ConfigT, workload: Workload) -> Forecast | None:
+        """The estimate for `--dry-run`, or None if the layer offers none."""
+        return None

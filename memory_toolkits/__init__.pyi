@@ -1,6 +1,5 @@
 # The public names. Editors read this file, and so does `__init__.py`.
 
-from .api import Result as Result
 from .api import audit_judge as audit_judge
 from .api import check_model as check_model
 from .api import compare as compare
@@ -43,4 +42,5 @@ from .scoring.rules import Rules as Rules
 from .scoring.rules import Scorer as Scorer
 from .server.mcp_tools import mcp_server as mcp_server
 from .token_monitor import TokenMonitor as TokenMonitor
+from .workflows.plans import Result as Result
 from .workflows.questions.make import make_questions as make_questions

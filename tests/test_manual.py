@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 import memory_toolkits
-from memory_toolkits.cli.main import COMMANDS
+from memory_toolkits.cli.commands import COMMANDS
 from tests.support.harness import REPOSITORY, leaderboard_rows, scripted_replies
 
 PACKAGE, DOCS = REPOSITORY / "memory_toolkits", REPOSITORY / "docs"

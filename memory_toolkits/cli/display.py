@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from memory_toolkits.cli.printing import say
+from memory_toolkits.cli.process import say
 from memory_toolkits.core.reply_text import printable
 from memory_toolkits.stages.progress import Progress
 

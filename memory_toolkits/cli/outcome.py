@@ -1,10 +1,10 @@
-"""Runs a stage under the live display, and tells the user how it ended."""
+"""Carries out a plan under the live display, and tells the user how it ended."""
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from rich import box
 from rich.console import Console
@@ -12,39 +12,43 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from memory_toolkits.api import Result
 from memory_toolkits.cli.display import live_display, spending
-from memory_toolkits.cli.printing import say
+from memory_toolkits.cli.process import say
 from memory_toolkits.core.errors import MemtkError
 from memory_toolkits.core.reply_text import printable
 from memory_toolkits.inference_utils.calls.gateway import Gateway
-from memory_toolkits.planning.experiment import Experiment
+from memory_toolkits.planning.experiment import WorkOptions
 from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.stages.progress import Progress
+from memory_toolkits.workflows.plans import CommandPlan, Result, ResultT
 
 FINISHED_WITH_FAILURES = 3
 _MOST_EXAMPLES = 5
-_FROM_SCRATCH = (
-    "Estimates for a run from scratch: work already in the output folder is not subtracted, "
-    "nor are providers' cache discounts."
-)
 _NO_FORECAST = (
     "Unknown is not free: there is no forecast for a remote service, for a layer's own answers, "
     "or for a layer that offers none."
 )
 
+OptionsT = TypeVar("OptionsT", bound=WorkOptions)
 
-@contextmanager
-def watched() -> Iterator[Progress]:
-    """Work under the live display. If it is stopped, the user still learns what it spent."""
+
+def carry_out(
+    make_plan: Callable[[OptionsT], CommandPlan[ResultT]],
+    options: OptionsT,
+    show: Callable[[ResultT, Progress], int],
+) -> int:
+    """`show` gives the exit status. If the work is stopped, the user still learns what it spent."""
+    if options.dry_run:
+        return _show_forecast(make_plan(options))
     progress = Progress()
     try:
         with live_display(progress):
-            yield progress
+            result = make_plan(options).run(progress)
     except (MemtkError, KeyboardInterrupt):
         if progress.spent.totals():
             say(f"This invocation spent {spending(progress)}.", file=sys.stderr)
         raise
+    return show(result, progress)
 
 
 def say_spending(progress: Progress) -> None:
@@ -53,9 +57,7 @@ def say_spending(progress: Progress) -> None:
         say(standing)
 
 
-def run_and_report(stage: Callable[[Progress], Result], reading_aid: str = "") -> int:
-    with watched() as progress:
-        result = stage(progress)
+def show_result(result: Result, progress: Progress, reading_aid: str = "") -> int:
     if result.leaderboard:
         result.leaderboard.print(details=False)
         say(*reading_aid.splitlines(), "")
@@ -94,15 +96,11 @@ def _explain_failures(result: Result) -> None:
         say("This range is done. Its row stays incomplete until the other ranges begun here are.")
 
 
-def dry_run(
-    experiment: Experiment,
-    forecast: Callable[[Gateway], Sequence[Estimate]],
-    basis: str = _FROM_SCRATCH,
-) -> int:
-    with Gateway(experiment.gateway_settings()) as gateway:
-        every = forecast(gateway)
-        estimates = [each for each in every if each.usage != []]
-        model = experiment.model(experiment.llm_model or "")
+def _show_forecast(plan: CommandPlan[ResultT]) -> int:
+    every = plan.forecast()
+    estimates = [each for each in every if each.usage != []]
+    with Gateway(plan.options) as gateway:
+        model = plan.options.model(plan.options.llm_model or "")
         rough = bool(estimates) and gateway.token_counter(model).is_rough
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=0)
     table.add_column("Layer", overflow="fold")
@@ -119,7 +117,7 @@ def dry_run(
     if disk_bytes := sum(each.disk_bytes for each in every):
         say(f"The output folder will need roughly {decimal(disk_bytes)} of disk.")
     say(
-        basis,
+        plan.basis,
         f"Prices are from {gateway.prices.as_of}; --prices adds others."
         + (" Token counts are rough: no vocabulary could be loaded." if rough else ""),
         "No request was sent.",

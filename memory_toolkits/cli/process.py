@@ -1,13 +1,21 @@
-"""Settings of the whole process, which the command may choose and a library may not."""
+"""What a command may do to the whole process, and a library may not: print, and tune it."""
 
 import gc
 import os
 import sys
 import warnings
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
+
+from memory_toolkits.core.reply_text import printable
+from memory_toolkits.inference_utils.secrets import redact
 
 _M_ARENA_MAX = -8  # From glibc's malloc.h.
+
+
+def say(*lines: str, file: IO[str] | None = None) -> None:
+    """The one way to print. No text steers the terminal, shows a key or passes for another line."""
+    print("\n".join(printable(redact(line)) for line in lines), file=file, flush=True)
 
 
 def tune_memory() -> None:

@@ -1,15 +1,46 @@
-"""How the gateway behaves. None of it changes a result, so none of it is fingerprinted."""
+"""The options that say where models are, and how the gateway calls them."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from memory_toolkits.core.options import Options, UserPath, option
+from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.model_tables import ModelTable, read_model_tables
+from memory_toolkits.inference_utils.models import Models
 
 
-@dataclass(frozen=True)
-class GatewaySettings:
-    max_concurrency: int = 16  # Requests in flight.
-    request_timeout: float = 120.0
-    retry_seconds: float = 40.0  # How long one request may wait between its attempts, in all.
-    max_cost: float | None = None  # Dollars.
-    prices_path: Path | None = None
-    device: str | None = None  # For all `local:` models, whatever a layer's `use_gpu` says.
-    tokenizer: str | None = None  # Counts tokens where a server reports none.
+def _without_sign(amount: Any) -> Any:
+    return amount.removeprefix("$") if isinstance(amount, str) else amount
+
+
+_Dollars = Annotated[NonNegativeFloat, BeforeValidator(_without_sign)]
+_Tables = Annotated[dict[str, ModelTable], BeforeValidator(lambda v: read_model_tables(v or {}))]
+
+
+class EndpointOptions(Options):
+    heading = "endpoints and money"
+
+    models: _Tables = option({}, "FILE", "TOML with a [models.KEY] table for each model")
+    api_config_path: UserPath | None = option(None, "FILE", "JSON with api_keys and base_urls")
+    max_concurrency: PositiveInt = option(16, "N", "requests in flight")
+    request_timeout: PositiveFloat = option(120.0, "S", "seconds for a reply")
+    retry_seconds: PositiveFloat = option(40.0, "S", "patience with a fault")
+    device: str | None = option(None, "NAME", "for local: models: cpu (default), cuda[:N] or mps")
+    max_cost: _Dollars | None = option(None, "DOLLARS", "stop before spending more in all")
+    prices: UserPath | None = option(None, "FILE", "prices that add to the built-in table")
+
+    def known_models(self) -> Models:
+        return Models.read(self.models, self.api_config_path)
+
+    def model(self, name: str) -> ModelSpec:
+        """The model that the user means by a table's key, or by a name."""
+        return self.known_models().resolve(name)
+
+
+class GatewaySettings(EndpointOptions):
+    """All that a gateway reads. None of that changes a result, so none is fingerprinted."""
+
+    heading = "construction"
+
+    tokenizer_path: str | None = option(None, "NAME", "counts tokens where a server reports none")

@@ -2,12 +2,14 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.errors import FatalError, InputError, TransientError
+from memory_toolkits.core.options import showing
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.types import Turn
 from memory_toolkits.datasets.fields import fold
@@ -23,8 +25,10 @@ from memory_toolkits.live.opening import Memories, open_memories, require_models
 from memory_toolkits.live.store import check_embedder
 from memory_toolkits.live.tasks import Interrupted
 from memory_toolkits.live.user import UserMemory
+from memory_toolkits.planning.commands import Backfill
 from memory_toolkits.planning.forecast import Estimate, Estimates, booked
 from memory_toolkits.stages.progress import Progress
+from memory_toolkits.workflows.plans import CommandPlan
 
 
 @dataclass
@@ -43,40 +47,49 @@ class Backfilled:
         return not self.failed
 
 
+@showing(Backfill)
 def backfill(
-    log: str | Path,
-    data_dir: str | Path,
-    *,
-    columns: Mapping[str, str] | None = None,
-    date_order: str | None = None,
-    trust_ids: bool = False,
-    restore_deleted: bool = False,
-    num_workers: int | None = None,
-    dry_run: bool = False,
-    progress: Progress | None = None,
-    **settings: Any,
+    log: str | Path, data_dir: str | Path, *, progress: Progress | None = None, **settings: Any
 ) -> Backfilled:
-    """Remember each message that is not in `data_dir` yet. `settings` are `LiveMemory`'s."""
-    if num_workers is not None and num_workers < 1:
-        raise InputError("--num-workers should be a whole number above 0.")
-    memories = open_memories(data_dir, settings, "backfill")
-    try:
-        histories, ids = read_log_and_ids(log, columns, date_order)
-        if not trust_ids:
+    """Remember each message that is not in `data_dir` yet. It takes all that `LiveMemory` does."""
+    return BackfillPlan(Backfill.of(log=log, data_dir=data_dir, **settings)).carry_out(progress)
+
+
+class BackfillPlan(CommandPlan[Backfilled]):
+    basis = "Estimates for the messages that are not remembered yet."
+
+    def __init__(self, options: Backfill) -> None:
+        self.options = options
+        self._memories = memories = open_memories(options.data_dir, options, "backfill")
+        histories, ids = read_log_and_ids(options.log, options.columns, options.date_order)
+        if not options.trust_ids:
             check_ids(memories.data_dir, histories, ids)
         loads = [_Load(memories, name, turns, ids.column) for name, turns in histories.items()]
-        result = Backfilled(len(loads), sum(map(len, histories.values())))
-        loads = [load for load in loads if restore_deleted or not load.was_deleted]
-        result.deleted = result.users - len(loads)
-        if dry_run:
-            result.estimates = _forecast(loads, memories)
-        else:
-            require_models(memories.config, memories.resources.settings, memories.store_type)
-            workers = num_workers or memories.resources.settings.max_concurrency
-            _Loader(memories, result, progress or Progress()).run(loads, workers)
-    finally:
-        memories.resources.close()
-    return result
+        self._loads = [load for load in loads if options.restore_deleted or not load.was_deleted]
+        self._result = Backfilled(len(loads), sum(map(len, histories.values())))
+        self._result.deleted = len(loads) - len(self._loads)
+
+    def _forecast(self, gateway: Gateway) -> list[Estimate]:
+        config, store_type = self._memories.config, self._memories.store_type
+        estimates = Estimates(gateway)
+        count = gateway.token_counter(config.chat_spec(config.llm_model or "")).count
+        for turns in filter(None, (load.unfinished for load in self._loads)):
+            workload = Workload(turns, sum(count(turn.dated) for turn in turns), 0, 0, 0, count)
+            usage = store_type.forecast(config, workload)
+            estimates.add(store_type.traits(config).label, "construction", booked(usage, config))
+        return estimates.totals()
+
+    def _dry_result(self, estimates: list[Estimate]) -> Backfilled:
+        self._result.estimates = estimates
+        return self._result
+
+    def run(self, progress: Progress) -> Backfilled:
+        memories, options = self._memories, self.options
+        with closing(memories.resources):
+            require_models(memories.config, options, memories.store_type)
+            workers = options.num_workers or options.max_concurrency
+            _Loader(memories, self._result, progress).run(self._loads, workers)
+        return self._result
 
 
 class _Load:
@@ -192,15 +205,3 @@ def _remember_next(user: UserMemory) -> bool:
         except TransientError as error:
             failure = str(error)
     raise FatalError(failure)
-
-
-def _forecast(loads: Sequence[_Load], memories: Memories) -> list[Estimate]:
-    config, store_type = memories.config, memories.store_type
-    with Gateway(shared=memories.resources) as gateway:
-        estimates = Estimates(gateway)
-        count = gateway.token_counter(config.chat_spec(config.llm_model or "")).count
-        for turns in filter(None, (load.unfinished for load in loads)):
-            workload = Workload(turns, sum(count(turn.dated) for turn in turns), 0, 0, 0, count)
-            usage = store_type.forecast(config, workload)
-            estimates.add(store_type.traits(config).label, "construction", booked(usage, config))
-        return estimates.totals()

@@ -6,22 +6,29 @@ from datetime import date, datetime
 from typing import Any, Self
 
 from memory_toolkits.core.errors import InputError, ItemError
+from memory_toolkits.core.options import showing
 from memory_toolkits.live import erasure, messages, queue
 from memory_toolkits.live.database import transaction
 from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text
 from memory_toolkits.live.opening import open_memories
 from memory_toolkits.live.views import Contents, Recalled
+from memory_toolkits.planning.commands import LiveOptions
 
 
 class LiveMemory:
     """One user's AtomMem memory, kept in `folder` beside those of other users.
 
-    `settings` are AtomMem's, such as `llm_model` and `embedder`, and the gateway's, such as
-    `max_cost`. Every method may be called from any thread, and beside other processes.
+    Every method may be called from any thread, and beside other processes.
     """
 
+    @showing(LiveOptions)
     def __init__(self, folder: str | os.PathLike[str], user_id: str, **settings: Any) -> None:
-        memories = open_memories(folder, settings, "LiveMemory")
+        """Open one user's memory.
+
+        The keywords are each of AtomMem's settings, and flags such as `llm_model`, `embedder`,
+        `models`, `max_cost` and `prices`.
+        """
+        memories = open_memories(folder, LiveOptions.of(**settings), "LiveMemory")
         self._resources, self._user = memories.resources, memories.user(user_id)
         weakref.finalize(self, self._resources.close).atexit = False
 

@@ -1,20 +1,12 @@
 """What the users of one folder share: their settings, connections and budget."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from pydantic import BaseModel, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.core.validation import validate
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.resources import Resources
-from memory_toolkits.inference_utils.environment import load_env_file
-from memory_toolkits.inference_utils.model_tables import read_model_tables
-from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.inference_utils.providers.engines import InProcessModels
 from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
@@ -23,20 +15,11 @@ from memory_toolkits.layers.interface.settings import make_config
 from memory_toolkits.live.atommem import AtomMemStore
 from memory_toolkits.live.store import StoreType
 from memory_toolkits.live.user import UserMemory
+from memory_toolkits.planning.commands import LiveOptions
+from memory_toolkits.planning.layer_choices import merged_settings, share_overrides
 
 DEFAULT_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 _residents = InProcessModels()  # One copy of each for all the memories of this process.
-
-
-class Limits(BaseModel):
-    """The settings that are the gateway's. All others are AtomMem's."""
-
-    max_concurrency: PositiveInt = GatewaySettings.max_concurrency
-    request_timeout: PositiveFloat = GatewaySettings.request_timeout
-    retry_seconds: PositiveFloat = GatewaySettings.retry_seconds
-    max_cost: NonNegativeFloat | None = None
-    prices_path: Path | None = None
-    device: str | None = None
 
 
 @dataclass(frozen=True)
@@ -50,14 +33,9 @@ class Memories:
         return UserMemory(self.data_dir, user_id, self.config, self.resources, self.store_type)
 
 
-def open_memories(
-    folder: str | os.PathLike[str], settings: Mapping[str, Any], source: str
-) -> Memories:
-    load_env_file()
-    data_dir, own = checked_folder(folder), dict(settings)
-    given = {name: own.pop(name) for name in Limits.model_fields if name in own}
-    limits = GatewaySettings(**dict(validate(Limits, given, source)))
-    return Memories(data_dir, live_config(own, source), live_resources(limits, data_dir))
+def open_memories(folder: str | os.PathLike[str], options: LiveOptions, source: str) -> Memories:
+    data_dir = checked_folder(folder)
+    return Memories(data_dir, live_config(options, source), live_resources(options, data_dir))
 
 
 def checked_folder(folder: str | os.PathLike[str]) -> Path:
@@ -77,16 +55,11 @@ def require_models(
             gateway.require(model)
 
 
-class _ApiConfig(BaseModel):
-    api_config_path: Path | None
-
-
-def live_config(settings: Mapping[str, Any], source: str) -> AtomMemConfig:
-    settings = dict(settings)
-    tables = read_model_tables(settings.pop("models", None) or {})
-    given = {"api_config_path": settings.pop("api_config_path", None)}
-    models = Models.read(tables, validate(_ApiConfig, given, source).api_config_path)
-    config = make_config(AtomMem, settings, source, models)
+def live_config(options: LiveOptions, source: str) -> AtomMemConfig:
+    shared = options.model_dump(include=set(AtomMemConfig.model_fields))
+    [overrides] = share_overrides(options.set, {"AtomMem": AtomMem}).values()
+    settings = merged_settings(AtomMem, options.config_path, shared, options.settings, overrides)
+    config = make_config(AtomMem, settings, source, options.known_models())
     assert isinstance(config, AtomMemConfig)
     if config.facts_dir:
         raise InputError(f"{source}: a live memory extracts its own facts, so drop 'facts_dir'.")

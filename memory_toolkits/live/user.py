@@ -4,7 +4,6 @@ import json
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -125,7 +124,8 @@ class UserMemory:
         """Models for one operation. What they return is kept in `work`, or else nowhere."""
         settings = self._resources.settings
         if hasty:
-            settings = replace(settings, retry_seconds=min(settings.retry_seconds, _HASTY_SECONDS))
+            patience = min(settings.retry_seconds, _HASTY_SECONDS)
+            settings = settings.model_copy(update={"retry_seconds": patience})
         with ExitStack() as stack:
             task = stack.enter_context(self.tasks.running("recall"))
             gateway = stack.enter_context(Gateway(settings, shared=self._resources))

@@ -7,8 +7,8 @@ from typing import Any
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.planning.layer_choices import LayerChoice
 from memory_toolkits.planning.plan import Build, Preprocessing
-from memory_toolkits.planning.planner import LayerChoice
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 
 logger = logging.getLogger(__name__)

@@ -1,34 +1,60 @@
-"""Everything that a user can ask of the stages, from flags, a file or Python."""
+"""The options that several commands share, in groups. An `Experiment` has those of the stages."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    NonNegativeFloat,
     NonNegativeInt,
-    PositiveFloat,
     PositiveInt,
     model_validator,
 )
 
 from memory_toolkits.core.errors import InputError
+from memory_toolkits.core.options import (
+    OneOrMore,
+    Options,
+    UserPath,
+    as_list,
+    as_pairs,
+    option,
+    switch,
+)
 from memory_toolkits.core.results import STAGES
-from memory_toolkits.core.user_files import read_json, read_toml
 from memory_toolkits.core.validation import validate
-from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.inference_utils.model_tables import ModelTable, read_model_tables
-from memory_toolkits.inference_utils.models import Models
+from memory_toolkits.inference_utils.environment import load_env_file
+from memory_toolkits.inference_utils.model_tables import read_model_tables
 from memory_toolkits.inference_utils.settings import GatewaySettings
-from memory_toolkits.planning.run_settings import RunSettings
 
 
-def _as_list(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
+class LayerEntry(Options):
+    """One layer of an experiment. Each combination of `sweep` values becomes a row."""
+
+    memory_type: str
+    config_path: UserPath | None = None
+    label: str | None = None
+    settings: dict[str, Any] = Field(default_factory=dict, repr=False)
+    sweep: dict[str, Annotated[OneOrMore[Any], Field(min_length=1)]] = Field(default={})
+
+
+def _as_entry(value: Any) -> Any:
+    entry = {"memory_type": value} if isinstance(value, str) else value
+    return validate(LayerEntry, entry, "layers") if isinstance(entry, dict) else entry
+
+
+def _setting(text: str) -> Any:
+    """It stays text for the layer's config to convert, unless it is a JSON structure."""
+    try:
+        return json.loads(text) if text[:1] in "[{" or text == "null" else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def _as_settings(given: Any) -> dict[str, Any]:
+    return as_pairs(given, "--set takes KEY=VALUE.", _setting)
 
 
 def _usable_k(k: int) -> int:
@@ -37,108 +63,126 @@ def _usable_k(k: int) -> int:
     return k
 
 
-_OneOrMore = BeforeValidator(_as_list)
-_UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-_STRICT = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, allow_inf_nan=False)
+class LayerOptions(Options):
+    heading = "layer settings"
+
+    config_path: OneOrMore[UserPath] = option([], "FILE", "a layer's JSON config")
+    llm_model: str | None = option(None, "MODEL", "the chat model: NAME, local:REPO or vllm:REPO")
+    embedder: str | None = option(
+        None, "MODEL", "NAME or local:REPO (default: local all-MiniLM-L6-v2)"
+    )
+    set: Annotated[dict[str, Any], BeforeValidator(_as_settings)] = option(
+        {}, "[LAYER.]KEY=VALUE", "a layer setting; repeatable", repr=False
+    )
 
 
-class LayerEntry(BaseModel):
-    """One layer of an experiment. Each combination of `sweep` values becomes a row."""
+class DatasetOptions(Options):
+    heading = "dataset"
 
-    model_config = _STRICT
-
-    memory_type: str
-    config_path: _UserPath | None = None
-    label: str | None = None
-    settings: dict[str, Any] = Field(default_factory=dict, repr=False)
-    sweep: dict[str, Annotated[list[Any], _OneOrMore, Field(min_length=1)]] = {}
-
-
-def _as_entry(value: Any) -> Any:
-    if isinstance(value, str):
-        return LayerEntry(memory_type=value)
-    return validate(LayerEntry, value, "layers") if isinstance(value, dict) else value
+    dataset_type: str = option(
+        "LoCoMo", "NAME", "LoCoMo, LongMemEval, BEAM, PersonaMem, DialSim, JSONL or a plug-in"
+    )
+    dataset_path: UserPath | None = option(None, "FILE", "a file, or the word sample")
+    sample_size: PositiveInt | None = option(None, "N", "a random sample of N trajectories")
+    stratified: bool = switch("keep the question types' shares in that sample")
+    seed: int = option(42, "N", "for the sample")
+    start_idx: NonNegativeInt = option(0, "N", "the first trajectory, from 0, after sampling")
+    end_idx: int | None = option(None, "N", "the one after the last")
+    trajectories: OneOrMore[str] = option([], "ID", "only this one; repeatable", flag="trajectory")
 
 
-class Experiment(BaseModel):
-    """The fields are the command line's flags, with `_` for `-`."""
+class ConstructionOptions(Options):
+    heading = "construction"
 
-    model_config = _STRICT
+    rerun: bool = switch("build again with fresh calls; the old result stays meanwhile")
+    message_preprocessor: str | None = option(None, "MODULE:FUNCTION", "rewrites each message")
 
-    layers: Annotated[list[Annotated[LayerEntry, BeforeValidator(_as_entry)]], _OneOrMore] = []
-    set: dict[str, Any] = Field(default_factory=dict, repr=False)  # KEY or LAYER.KEY
-    models: Annotated[dict[str, ModelTable], BeforeValidator(lambda v: read_model_tables(v))] = {}
-    llm_model: str | None = None
-    embedder: str | None = None
-    message_preprocessor: str | None = None
-    repeats: int = Field(default=1, ge=1, le=100)
+
+class QuestionOptions(Options):
+    heading = "questions"
+
+    max_questions: PositiveInt | None = option(None, "N", "the first N of each trajectory")
+    include_adversarial: bool = switch("also take LoCoMo's category 5")
+
+
+class EvaluationOptions(Options):
+    heading = "evaluation"
+
+    qa_model: str | None = option(None, "MODEL", "answers the questions")
+    judge_model: str | None = option(None, "MODEL", "judges the answers")
+    retrieval_only: bool = switch("score the retrieval, with no answering or judging")
+    no_judge: bool = switch("answer and score, and rank by a metric that needs no judge")
+    answer_prompt: Literal["standard", "brief"] = option(
+        "standard", "NAME", "standard, or brief for small readers"
+    )
+    redo: Literal["search", "answer", "judge"] | None = option(
+        None, "STAGE", "search, answer or judge: from there on, call afresh"
+    )
+    context_budget: OneOrMore[PositiveInt | None] = option(
+        [None], "N", "most context tokens", min_length=1
+    )
+    max_answer_tokens: PositiveInt = option(512, "N", "an answer's limit")
+    extra_metrics: OneOrMore[str] = option([], "NAME", "meteor or sbert", flag="extra_metric")
+    errata: UserPath | None = option(
+        None, "FILE", "an audit of the gold: also score without faulty answers"
+    )
+    qa_batch_size: PositiveInt | None = option(None, "N", "most answers in flight")
+    judge_batch_size: PositiveInt | None = option(None, "N", "most verdicts in flight")
+
+
+class WorkOptions(LayerOptions, GatewaySettings):
+    """What every command with a plan has."""
+
+    heading = "work"
+
+    dry_run: bool = switch("estimate calls, tokens and dollars, and send nothing")
+    num_workers: PositiveInt | None = option(None, "N", "trajectories, or users, at once")
+
+
+class Experiment(
+    DatasetOptions, ConstructionOptions, QuestionOptions, EvaluationOptions, WorkOptions
+):
+    """All that a user can ask of the stages. The keywords are the flags, with `_` for `-`."""
+
+    layers: OneOrMore[Annotated[LayerEntry, BeforeValidator(_as_entry)]] = option(
+        [], "NAME", "a layer; repeatable in a run", flag="memory_type"
+    )
+    repeats: int = option(1, "N", "independent runs, as one row", ge=1, le=100)
+    top_k: OneOrMore[Annotated[int, AfterValidator(_usable_k)]] = option(
+        [10], "K", "ranked memories", min_length=1
+    )
+    strict: bool = switch("stop if a memory is missing; else its questions fail")
+    prompts_dir: UserPath | None = option(None, "DIR", "prompt files that replace built-in ones")
+    output_dir: UserPath | None = option(None, "DIR", "for results and the workspace")
+    token_cost_save_filename: str = option("token_cost", "NAME", "without .json")
+    scheduler: str | None = option(None, "ADDRESS", "run trajectories on this Dask cluster")
     # Filled in from a list given as `llm_model` or `qa_model`, which then hold its first model.
-    grid: dict[Literal["llm_model", "qa_model"], list[str]] = {}
-    rerun: bool = False
-    redo: Literal["search", "answer", "judge"] | None = None
-
-    dataset_type: str = "LoCoMo"
-    dataset_path: _UserPath | None = None  # None: the bundled sample.
-    sample_size: PositiveInt | None = None
-    stratified: bool = False
-    seed: int = 42
-    start_idx: NonNegativeInt = 0
-    end_idx: int | None = None
-    trajectories: Annotated[list[str], _OneOrMore] = []
-    max_questions: PositiveInt | None = None
-    include_adversarial: bool = False
-
-    top_k: Annotated[
-        list[Annotated[int, AfterValidator(_usable_k)]], _OneOrMore, Field(min_length=1)
-    ] = [10]
-    context_budget: Annotated[list[PositiveInt | None], _OneOrMore, Field(min_length=1)] = [None]
-    strict: bool = False
-
-    retrieval_only: bool = False
-    no_judge: bool = False
-    answer_prompt: Literal["standard", "brief"] = "standard"
-    qa_model: str | None = None
-    judge_model: str | None = None
-    max_answer_tokens: PositiveInt = 512
-    prompts_dir: _UserPath | None = None
-    extra_metrics: Annotated[list[str], _OneOrMore] = []
-    errata: _UserPath | None = None
-
-    output_dir: _UserPath | None = None
-    token_cost_save_filename: str = "token_cost"
-    api_config_path: _UserPath | None = None
-    max_concurrency: PositiveInt = GatewaySettings.max_concurrency
-    num_workers: PositiveInt | None = None
-    qa_batch_size: PositiveInt | None = None
-    judge_batch_size: PositiveInt | None = None
-    request_timeout: PositiveFloat = GatewaySettings.request_timeout
-    retry_seconds: PositiveFloat = GatewaySettings.retry_seconds
-    device: str | None = None
-    tokenizer_path: str | None = None
-    max_cost: NonNegativeFloat | None = None
-    prices: _UserPath | None = None
-    scheduler: str | None = None
+    grid: dict[Literal["llm_model", "qa_model"], list[str]] = Field(default={})
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_means_unset(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        values = {key: value for key, value in values.items() if value != ""}
-        for name in ("llm_model", "qa_model"):
+    def _lists_make_a_grid(cls, values: Any) -> Any:
+        for name in ("llm_model", "qa_model") if isinstance(values, dict) else ():
             if isinstance(models := values.get(name), list | tuple) and models:
-                values[name] = models[0] or None
-                if len(models) > 1:
-                    values["grid"] = {**values.get("grid", {}), name: models}
+                grid = {**values.get("grid", {}), **({name: models} if len(models) > 1 else {})}
+                values = values | {name: models[0] or None, "grid": grid}
         return values
+
+    @classmethod
+    def of(cls, /, experiment: "Experiment | str | Path | None" = None, **changes: Any) -> Self:
+        """`changes` override the experiment, or its file."""
+        load_env_file()
+        if isinstance(experiment, str | Path):
+            experiment = Experiment.from_file(experiment)
+        return validate(cls, experiment._with(changes) if experiment else changes, "options")
 
     @classmethod
     def from_file(cls, path: str | Path, **overrides: Any) -> Self:
         """Read a TOML or JSON file. Its paths count from the working directory, as flags' do."""
+        from memory_toolkits.core.user_files import read_json, read_toml
+
         path = Path(path)
         content = read_json(path) if path.suffix.lower() == ".json" else read_toml(path)
-        if isinstance(content, dict) and "memory_type" in content and "layers" not in content:
-            content["layers"] = content.pop("memory_type")
         try:
             experiment = validate(cls, content, str(path))
         except InputError as error:
@@ -147,55 +191,41 @@ class Experiment(BaseModel):
         return experiment.changed(**overrides)
 
     def changed(self, **changes: Any) -> Self:
+        return validate(type(self), self._with(changes), "options")
+
+    def _with(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """Model tables and settings add to those that are there. Other changes replace."""
         given = {name: getattr(self, name) for name in self.model_fields_set}
-        if self.grid:
-            given["grid"] = {name: each for name, each in self.grid.items() if name not in changes}
-        if "models" in changes:  # They add to the tables that are there.
-            changes["models"] = self.models | read_model_tables(changes["models"] or {})
-        return validate(type(self), given | changes, "options")
+        given["grid"] = {name: each for name, each in self.grid.items() if name not in changes}
+        named, changes = changes.get("memory_type"), self.by_field(changes)
+        if named and self.layers:
+            changes["layers"] = [each for name in as_list(named) for each in self._entries(name)]
+        changes["models"] = self.models | read_model_tables(changes.get("models") or {})
+        changes["set"] = self.set | _as_settings(changes.get("set"))
+        return given | changes
+
+    def _entries(self, name: Any) -> list[Any]:
+        """A named layer keeps the entries that the experiment has for it."""
+        from memory_toolkits.layers.registry import find_layer
+
+        wanted = isinstance(name, str) and find_layer(name)[0]
+        return [each for each in self.layers if find_layer(each.memory_type)[0] == wanted] or [name]
 
     def for_each(self, role: Literal["llm_model", "qa_model"]) -> list[Self]:
         """A copy for each of the role's models."""
         models = dict.fromkeys(self.grid.get(role, ()))
         return [self.changed(**{role: model}) for model in models] or [self]
 
-    def known_models(self) -> Models:
-        return Models.read(self.models, self.api_config_path)
-
-    def model(self, name: str) -> ModelSpec:
-        """The model that the user means by a table's key, or by a name."""
-        return self.known_models().resolve(name)
-
     def with_defaults(self, **defaults: Any) -> Self:
         """These values for the fields that the user has left unset."""
-        return self.changed(
-            **{
-                name: value
-                for name, value in defaults.items()
-                if name not in self.model_fields_set or getattr(self, name) is None
-            }
-        )
+        given = {name for name in self.model_fields_set if getattr(self, name) is not None}
+        return self.changed(**{k: v for k, v in defaults.items() if k not in given})
 
-    def run_settings(self) -> RunSettings:
-        if self.redo and self.rerun:
-            raise InputError("--rerun repeats every stage, so it does not go with --redo.")
-        return RunSettings(
-            output_dir=self.output_dir or Path(),
-            gateway=self.gateway_settings(),
-            num_workers=self.num_workers,
-            in_flight={"answer": self.qa_batch_size, "judge": self.judge_batch_size},
-            scheduler=self.scheduler,
-            rerun=self.rerun,
-            redo=STAGES[STAGES.index(self.redo) :] if self.redo else (),
-        )
+    @property
+    def folder(self) -> Path:
+        return self.output_dir or Path()
 
-    def gateway_settings(self) -> GatewaySettings:
-        return GatewaySettings(
-            max_concurrency=self.max_concurrency,
-            request_timeout=self.request_timeout,
-            retry_seconds=self.retry_seconds,
-            max_cost=self.max_cost,
-            prices_path=self.prices,
-            device=self.device,
-            tokenizer=self.tokenizer_path,
-        )
+    @property
+    def redone_stages(self) -> tuple[str, ...]:
+        """Those whose calls are made afresh."""
+        return STAGES[STAGES.index(self.redo) :] if self.redo else ()

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from memory_toolkits.core.errors import FatalError, MemtkError, import_extra
-from memory_toolkits.planning.run_settings import RunSettings
+from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.running import cluster_worker
 from memory_toolkits.running.jobs import Job, JobOutcome
 from memory_toolkits.stages.runtime import Runtime
@@ -20,9 +20,7 @@ _CONNECT_SECONDS = 20
 _SECONDS_BETWEEN_UPDATES = 1.0
 
 
-def run_on_cluster(
-    settings: RunSettings, jobs: Sequence[Job], runtime: Runtime
-) -> list[JobOutcome]:
+def run_on_cluster(settings: Experiment, jobs: Sequence[Job], runtime: Runtime) -> list[JobOutcome]:
     """Dask gives a dead worker's task to another, which resumes it from the journal."""
     distributed = import_extra("distributed", "cluster")
     invocation = f"memtk-{uuid.uuid4().hex}"
@@ -33,7 +31,7 @@ def run_on_cluster(
         accounts=list(dict.fromkeys(job.build.account for job in jobs)),
     )
     with _connected(distributed, str(settings.scheduler)) as client:
-        requests = distributed.Semaphore(settings.gateway.max_concurrency, invocation)
+        requests = distributed.Semaphore(settings.max_concurrency, invocation)
 
         def submit(number: int) -> Any:
             # Sealed, since Dask shows a task's arguments in its logs and on its dashboard.

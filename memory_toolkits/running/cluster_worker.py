@@ -14,7 +14,7 @@ from memory_toolkits.core.errors import FatalError, InputError, MemtkError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.secrets import redact
-from memory_toolkits.planning.run_settings import RunSettings
+from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.running.jobs import JobOutcome, run_job
 from memory_toolkits.running.opening import make_runtime
 from memory_toolkits.running.threads import on_workers
@@ -24,7 +24,7 @@ from memory_toolkits.stages.runtime import Runtime
 
 @dataclass(frozen=True)
 class Setup:
-    settings: RunSettings
+    settings: Experiment
     directory: str
     workspace: Path
     accounts: list[str]
@@ -93,7 +93,7 @@ def _runtime(invocation: str, sealed: Sealed, requests: Any) -> Runtime:
             os.chdir(setup.directory)
             if setup.directory not in sys.path:
                 sys.path.append(setup.directory)
-            gateway = Gateway(setup.settings.gateway, shared_limit=requests)
+            gateway = Gateway(setup.settings, shared_limit=requests)
             runtime = make_runtime(setup.settings, gateway, setup.accounts, Progress())
             _runtimes[invocation] = runtime
         return _runtimes[invocation]

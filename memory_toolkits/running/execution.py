@@ -8,8 +8,8 @@ from pathlib import Path
 
 from memory_toolkits.core.errors import InputError, PluginError
 from memory_toolkits.core.results import Usage
+from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.plan import Build, Plan
-from memory_toolkits.planning.run_settings import RunSettings
 from memory_toolkits.running.cluster import run_on_cluster
 from memory_toolkits.running.jobs import DatasetFile, Job, JobOutcome, run_job
 from memory_toolkits.running.threads import on_workers
@@ -81,7 +81,7 @@ def _require_same_system(runtime: Runtime, build: Build, *, rerun: bool) -> None
     write_document(path, _ServiceRecord(service=name))
 
 
-def _jobs(plan: Plan, settings: RunSettings, runtime: Runtime) -> Iterator[Job]:
+def _jobs(plan: Plan, settings: Experiment, runtime: Runtime) -> Iterator[Job]:
     selection, evaluations = plan.selection, tuple(plan.evaluations)
     dataset = selection.dataset
     file = DatasetFile(selection.dataset_type, dataset.path.absolute(), dataset.digest)
@@ -90,15 +90,15 @@ def _jobs(plan: Plan, settings: RunSettings, runtime: Runtime) -> Iterator[Job]:
         for model in build.config.other_chat_models():
             runtime.gateway.require_price(build.config.chat_spec(model))
         _require_same_system(runtime, build, rerun=rerun is not None)
-        work = build, tuple(searches), evaluations, plan.constructs, rerun, settings.redo
+        work = build, tuple(searches), evaluations, plan.constructs, rerun, settings.redone_stages
         yield from (Job(file, index, *work) for index in selection.indices)
 
 
 def execute(
-    plans: Sequence[Plan], settings: RunSettings, runtime: Runtime
+    plans: Sequence[Plan], settings: Experiment, runtime: Runtime
 ) -> tuple[Outcome, list[JobOutcome]]:
     jobs = [job for plan in plans for job in _jobs(plan, settings, runtime)]
-    workers = settings.num_workers or settings.gateway.max_concurrency
+    workers = settings.num_workers or settings.max_concurrency
     if settings.scheduler:
         ended = run_on_cluster(settings, jobs, runtime)
     else:

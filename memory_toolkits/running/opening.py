@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from memory_toolkits.core.errors import disk_error
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.planning.run_settings import RunSettings
+from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workspace.documents import Workspace
@@ -15,25 +15,26 @@ from memory_toolkits.workspace.upgrade import nameless_accounts
 
 
 def make_runtime(
-    settings: RunSettings, gateway: Gateway, accounts: Sequence[str], progress: Progress
+    settings: Experiment, gateway: Gateway, accounts: Sequence[str], progress: Progress
 ) -> Runtime:
-    workspace = Workspace(settings.output_dir)
+    workspace = Workspace(settings.folder)
     ledger = progress.ledger = gateway.resources.keep_ledger(workspace.spend, accounts)
-    if settings.gateway.max_cost is not None:
+    if settings.max_cost is not None:
         ledger.cover(nameless_accounts(workspace, ledger.names))
         ledger.check()
-    return Runtime(workspace, gateway, progress, settings.in_flight)
+    in_flight = {"answer": settings.qa_batch_size, "judge": settings.judge_batch_size}
+    return Runtime(workspace, gateway, progress, in_flight)
 
 
 @contextmanager
 def open_runtime(
-    settings: RunSettings,
+    settings: Experiment,
     models: Sequence[ModelSpec],
     accounts: Sequence[str],
     progress: Progress,
 ) -> Iterator[Runtime]:
     """Keys and prices are checked before the workspace is touched."""
-    with Gateway(settings.gateway) as gateway:
+    with Gateway(settings) as gateway:
         for model in models:
             gateway.require(model)
         require_distinct(models, gateway)

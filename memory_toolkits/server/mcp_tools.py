@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel, Field
 
 from memory_toolkits.core.errors import InputError, ItemError, MemtkError, import_extra
+from memory_toolkits.core.options import showing
 from memory_toolkits.core.plugins import own_version
 from memory_toolkits.live.library import LiveMemory
 from memory_toolkits.live.queue import describe
 from memory_toolkits.live.views import Fact
+from memory_toolkits.planning.commands import Mcp
 
 if TYPE_CHECKING:
     from mcp.server import MCPServer
@@ -76,6 +78,7 @@ def _found(memory: LiveMemory, query: str) -> Found:
     )
 
 
+@showing(Mcp)
 def mcp_server(data_dir: str | os.PathLike[str], user: str, **settings: Any) -> "MCPServer[Any]":
     """The SDK's server, whose `run()` serves stdio. `settings` are `LiveMemory`'s."""
     import_extra("mcp", "mcp")

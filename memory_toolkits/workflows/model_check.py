@@ -1,7 +1,7 @@
 """Tries a model on a few tiny requests of the kinds that layers make."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from pydantic import BaseModel, Field
 
-from memory_toolkits.core.errors import ItemError, MemtkError
+from memory_toolkits.core.errors import InputError, ItemError, MemtkError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.inference_utils.accounting.prices import PriceTable
 from memory_toolkits.inference_utils.accounting.usage import (
@@ -25,9 +25,9 @@ from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.secrets import redact
-from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.layers.interface.settings import make_config
 from memory_toolkits.layers.registry import BUILT_IN, find_layer
+from memory_toolkits.planning.commands import CheckModel
 
 _SENTENCE = "Mira moved to Porto."
 _TOOL: Json = {
@@ -64,13 +64,28 @@ class ModelReport:
     def ok(self) -> bool:
         return all(finding.ok is not False for finding in self.findings)
 
+    @classmethod
+    def joined(cls, reports: Sequence["ModelReport"]) -> "ModelReport":
+        dollars = [each.dollars for each in reports]
+        return cls(
+            ", ".join(each.model for each in reports),
+            [finding for each in reports for finding in each.findings],
+            reports[0].layers,
+            [usage for each in reports for usage in each.usage],
+            None if None in dollars else sum(filter(None, dollars)),
+        )
 
-def check_model(model: ModelSpec, settings: GatewaySettings, *, embeds: bool) -> ModelReport:
+
+def check_models(options: CheckModel) -> Iterator[ModelReport]:
     """A missing key or extra raises. A model that cannot be reached has no further findings."""
-    with TemporaryDirectory() as folder, Gateway(settings) as gateway:
-        gateway.require(model)
-        gateway.resources.keep_ledger(Path(folder), ["check"])  # It enforces the spend cap.
-        return _check(model, gateway.resources, embeds)
+    named = [(options.name, False), (options.llm_model, False), (options.embedder, True)]
+    if not (models := [(options.model(name), embeds) for name, embeds in named if name]):
+        raise InputError("Name a chat model, or an embedder with --embedder.")
+    for model, embeds in models:
+        with TemporaryDirectory() as folder, Gateway(options) as gateway:
+            gateway.require(model)
+            gateway.resources.keep_ledger(Path(folder), ["check"])  # It enforces the spend cap.
+            yield _check(model, gateway.resources, embeds)
 
 
 def _check(model: ModelSpec, resources: Resources, embeds: bool) -> ModelReport:

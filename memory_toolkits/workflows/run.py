@@ -8,6 +8,7 @@ from typing import Any
 from memory_toolkits import datasets
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.results import RunResult
+from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning.catalog import (
     describe_row,
     describe_search,
@@ -16,15 +17,17 @@ from memory_toolkits.planning.catalog import (
     search_run_id,
 )
 from memory_toolkits.planning.experiment import Experiment
+from memory_toolkits.planning.forecast import Estimate, forecast_work
+from memory_toolkits.planning.layer_choices import layer_choices
 from memory_toolkits.planning.plan import Plan
 from memory_toolkits.planning.planner import (
-    layer_choices,
     plan_runs,
     uses_sample,
 )
 from memory_toolkits.running.execution import Outcome, execute, survey
 from memory_toolkits.running.opening import open_runtime
 from memory_toolkits.stages.progress import Progress
+from memory_toolkits.workflows.plans import StagePlan
 from memory_toolkits.workspace.run_index import announce_run
 
 DEFAULT_OUTPUT_DIR = "runs"
@@ -64,25 +67,38 @@ def with_run_defaults(experiment: Experiment) -> Experiment:
     return experiment
 
 
-def run_stages(experiment: Experiment, progress: Progress) -> Outcome:
-    plans, settings, invocation = plan_runs(experiment), experiment.run_settings(), new_invocation()
-    rows = {row.run_id: row for plan in plans for row in _rows(plan, progress, invocation)}
-    selection = plans[0].selection
-    positions = {selection.dataset.outlines[index].id: index for index in selection.indices}
-    models = [model for plan in plans for model in plan.models()]
-    accounts = list(dict.fromkeys(build.account for plan in plans for build, _ in plan.builds))
-    with open_runtime(settings, models, accounts, progress) as runtime:
-        for row in rows.values():
-            announce_run(runtime.workspace, row, positions, runtime.gateway.prices.overrides)
-        outcome, _ = execute(plans, settings, runtime)
-    outcome.run_ids = [run_id for run_id, row in rows.items() if not row.repeat_of]
-    return outcome
+class RunPlan(StagePlan):
+    makes_rows = True
+
+    def __init__(self, options: Experiment) -> None:
+        super().__init__(with_run_defaults(options))
+        self._plans = plan_runs(self.options)
+        self.models = [model for plan in self._plans for model in plan.models()]
+        selection, (_, searches) = self._plans[0].selection, self._plans[0].builds[0]
+        if not any(map(searches[0].questions, map(selection.dataset.load, selection.indices))):
+            raise InputError(
+                f"The selected part of {selection.dataset.path} has no questions to ask."
+            )
+
+    def _forecast(self, gateway: Gateway) -> list[Estimate]:
+        return forecast_work(self._plans, gateway)
+
+    def _work(self, progress: Progress) -> Outcome:
+        plans, invocation = self._plans, new_invocation()
+        rows = {row.run_id: row for plan in plans for row in _rows(plan, progress, invocation)}
+        selection = plans[0].selection
+        positions = {selection.dataset.outlines[index].id: index for index in selection.indices}
+        accounts = list(dict.fromkeys(build.account for plan in plans for build, _ in plan.builds))
+        with open_runtime(self.options, self.models, accounts, progress) as runtime:
+            for row in rows.values():
+                announce_run(runtime.workspace, row, positions, runtime.gateway.prices.overrides)
+            outcome, _ = execute(plans, self.options, runtime)
+        outcome.run_ids = [run_id for run_id, row in rows.items() if not row.repeat_of]
+        return outcome
 
 
 def _rows(plan: Plan, progress: Progress, invocation: str) -> Iterator[RunResult]:
     dataset, expected = plan.selection.dataset, survey(plan, progress)
-    if not any(ids for by_trajectory in expected.values() for ids in by_trajectory.values()):
-        raise InputError(f"The selected part of {dataset.path} has no questions to ask.")
     searches = (search for _, searches in plan.builds for search in searches)
     for search, evaluation in product(searches, plan.evaluations):
         row = describe_row(

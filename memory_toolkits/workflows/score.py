@@ -2,15 +2,15 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from memory_toolkits.core.reply_text import without_reasoning
 from memory_toolkits.core.results import RunResult, TrajectoryResult
 from memory_toolkits.core.storage import digest
 from memory_toolkits.inference_utils.accounting.ledger import account_of
+from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.planning import commands
 from memory_toolkits.planning.catalog import new_invocation
-from memory_toolkits.planning.experiment import Experiment
+from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.planning.plan import Evaluation
 from memory_toolkits.planning.planner import plan_selection
 from memory_toolkits.running.execution import Outcome
@@ -25,90 +25,102 @@ from memory_toolkits.workflows.answer_files import (
     examples,
     selected_questions,
 )
-from memory_toolkits.workflows.judging import Case, judge_cases
+from memory_toolkits.workflows.judging import forecast_judging, judge_cases
+from memory_toolkits.workflows.plans import StagePlan
 from memory_toolkits.workflows.predictions import read_predictions
 from memory_toolkits.workspace.run_index import announce_run, store_result
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ScoringPlan:
-    row: RunResult  # Without results.
-    cases: dict[str, list[Case]]  # By trajectory.
-    evaluation: Evaluation
+class ScoringPlan(StagePlan):
+    makes_rows = True
 
-
-def plan_scoring(path: Path, label: str | None, experiment: Experiment) -> ScoringPlan:
-    """All input is read and checked here, before anything is spent or written."""
-    selection = plan_selection(experiment)
-    predictions = read_predictions(path, selection.dataset, label)
-    dataset, questions = selection.dataset, selected_questions(selection, experiment)
-    expected = {id_: [question.id for question in asked] for id_, asked in questions.items()}
-    selected = dict.fromkeys(id_ for ids in expected.values() for id_ in ids)
-    unknown = check_ids(path, predictions, dataset, selected)
-    answers = {
-        id_: without_reasoning(text)
-        for id_ in selected
-        if (text := predictions.get(id_)) is not None
-    }
-    if missing := [id_ for id_ in selected if id_ not in answers]:
-        logger.warning("%s has no prediction for %s.", path, examples(missing))
-    extra = tuple(sorted({name.lower() for name in experiment.extra_metrics}))
-    check_extra_metrics(extra)
-    prompts = dataset.rules.load_prompts(experiment.prompts_dir)
-    judge_name = dataset.rules.needs_judge and experiment.judge_model
-    judge = experiment.model(judge_name) if judge_name else None
-    evaluation = Evaluation(dataset.rules, prompts, None, judge, extra_metrics=extra)
-    terms = evaluation.terms(dataset.digest)
-    label = label or path.stem
-    settings = {
-        "predictions": digest(predictions)[:8],
-        "max_questions": experiment.max_questions,
-        "include_adversarial": experiment.include_adversarial,
-    }
-    row = RunResult(
-        run_id=digest("outside", label, dataset.name, settings, terms.identity())[:12],
-        label=label,
-        layer=label,
-        dataset=dataset.name,
-        protocol=dataset.protocol,
-        scoring=dataset.rules.summary(),
-        terms=terms,
-        settings=settings,
-        provenance={
-            "predictions_file": path.name,
-            "trajectories_in_file": len(dataset),
-            "invocation": new_invocation(),
-        },
-        notes=_notes(unknown, [id_ for id_, text in answers.items() if not text]),
-        expected=expected,
-    )
-    cases = {id_: [(q, answers.get(q.id)) for q in asked] for id_, asked in questions.items()}
-    return ScoringPlan(row, cases, evaluation)
-
-
-def score_predictions(plan: ScoringPlan, experiment: Experiment, progress: Progress) -> Outcome:
-    row, models = plan.row, plan.evaluation.models()
-    if models:
-        progress.expect(row.label, "judge", sum(map(len, plan.cases.values())))
-    account = account_of(row.layer, row.run_id)
-    with open_runtime(experiment.run_settings(), models, [account], progress) as runtime:
-        prices = runtime.gateway.prices.overrides
-        announce_run(runtime.workspace, row, prices=prices)
-        results = on_workers(
-            runtime,
-            lambda trajectory_id: _score_trajectory(runtime, plan, trajectory_id),
-            list(plan.cases),
-            experiment.max_concurrency if models else 1,
+    def __init__(self, options: commands.Score) -> None:
+        super().__init__(options)
+        path = options.predictions
+        selection = plan_selection(options)
+        predictions = read_predictions(path, selection.dataset, options.label)
+        dataset, questions = selection.dataset, selected_questions(selection, options)
+        expected = {id_: [question.id for question in asked] for id_, asked in questions.items()}
+        selected = dict.fromkeys(id_ for ids in expected.values() for id_ in ids)
+        unknown = check_ids(path, predictions, dataset, selected)
+        answers = {
+            id_: without_reasoning(text)
+            for id_ in selected
+            if (text := predictions.get(id_)) is not None
+        }
+        if missing := [id_ for id_ in selected if id_ not in answers]:
+            logger.warning("%s has no prediction for %s.", path, examples(missing))
+        extra = tuple(sorted({name.lower() for name in options.extra_metrics}))
+        check_extra_metrics(extra)
+        prompts = dataset.rules.load_prompts(options.prompts_dir)
+        judge_name = dataset.rules.needs_judge and options.judge_model
+        judge = options.model(judge_name) if judge_name else None
+        evaluation = Evaluation(dataset.rules, prompts, None, judge, extra_metrics=extra)
+        terms = evaluation.terms(dataset.digest)
+        label = options.label or path.stem
+        settings = {
+            "predictions": digest(predictions)[:8],
+            "max_questions": options.max_questions,
+            "include_adversarial": options.include_adversarial,
+        }
+        self._row = RunResult(
+            run_id=digest("outside", label, dataset.name, settings, terms.identity())[:12],
+            label=label,
+            layer=label,
+            dataset=dataset.name,
+            protocol=dataset.protocol,
+            scoring=dataset.rules.summary(),
+            terms=terms,
+            settings=settings,
+            provenance={
+                "predictions_file": path.name,
+                "trajectories_in_file": len(dataset),
+                "invocation": new_invocation(),
+            },
+            notes=_notes(unknown, [id_ for id_, text in answers.items() if not text]),
+            expected=expected,
         )
-        scored = row.model_copy(update={"trajectories": results})
-        store_result(runtime.workspace.output_dir, scored, prices)
-        return Outcome(
-            run_ids=[row.run_id],
-            failed_questions=[q.error for each in results for q in each.questions if q.error],
-            spent=runtime.gateway.spent.totals(),
-        )
+        self._cases = {
+            id_: [(q, answers.get(q.id)) for q in asked] for id_, asked in questions.items()
+        }
+        self._evaluation, self.models = evaluation, evaluation.models()
+
+    def _forecast(self, gateway: Gateway) -> list[Estimate]:
+        cases = [case for some in self._cases.values() for case in some]
+        return forecast_judging(gateway, [(self._row.label, self._evaluation)], cases)
+
+    def _work(self, progress: Progress) -> Outcome:
+        row, models = self._row, self.models
+        if models:
+            progress.expect(row.label, "judge", sum(map(len, self._cases.values())))
+        account = account_of(row.layer, row.run_id)
+        with open_runtime(self.options, models, [account], progress) as runtime:
+            prices = runtime.gateway.prices.overrides
+            announce_run(runtime.workspace, row, prices=prices)
+            results = on_workers(
+                runtime,
+                lambda trajectory_id: self._score(runtime, trajectory_id),
+                list(self._cases),
+                self.options.max_concurrency if models else 1,
+            )
+            scored = row.model_copy(update={"trajectories": results})
+            store_result(runtime.workspace.output_dir, scored, prices)
+            return Outcome(
+                run_ids=[row.run_id],
+                failed_questions=[q.error for each in results for q in each.questions if q.error],
+                spent=runtime.gateway.spent.totals(),
+            )
+
+    def _score(self, runtime: Runtime, trajectory_id: str) -> TrajectoryResult:
+        cases, journal = self._cases[trajectory_id], f"predictions/{trajectory_id}"
+        items, costs = judge_cases(runtime, self._evaluation, cases, journal, self._row.label)
+        results = [answer_result(self._evaluation, item) for item in items]
+        for result in results:
+            if self._row.scoring.is_right(result.metrics) is False:
+                result.failure_cause = "unknown"
+        return TrajectoryResult(trajectory_id=trajectory_id, questions=results, stages=costs)
 
 
 def _notes(unknown: Sequence[str], empty: Sequence[str]) -> list[str]:
@@ -118,13 +130,3 @@ def _notes(unknown: Sequence[str], empty: Sequence[str]) -> list[str]:
     if empty:
         notes.append(f"Empty predictions are scored as answers: {examples(empty)}.")
     return notes
-
-
-def _score_trajectory(runtime: Runtime, plan: ScoringPlan, trajectory_id: str) -> TrajectoryResult:
-    cases, journal = plan.cases[trajectory_id], f"predictions/{trajectory_id}"
-    items, costs = judge_cases(runtime, plan.evaluation, cases, journal, plan.row.label)
-    results = [answer_result(plan.evaluation, item) for item in items]
-    for result in results:
-        if plan.row.scoring.is_right(result.metrics) is False:
-            result.failure_cause = "unknown"
-    return TrajectoryResult(trajectory_id=trajectory_id, questions=results, stages=costs)

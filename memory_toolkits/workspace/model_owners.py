@@ -31,10 +31,11 @@ def require_distinct(models: Sequence[ModelSpec], gateway: Gateway) -> None:
             )
 
 
-@contextmanager
-def owning(workspace: Workspace, models: Sequence[ModelSpec], gateway: Gateway) -> Iterator[None]:
+def require_owners(
+    workspace: Workspace, models: Sequence[ModelSpec], gateway: Gateway
+) -> dict[Path, tuple[str, _Owner, _Owner | None]]:
     """A table may change its key or its address. With both changed, it is another model."""
-    claims: dict[Path, tuple[str, _Owner, _Owner | None]] = {}
+    claims = {}
     for model in models:
         if model.table and (addresses := gateway.addresses(model)):
             path = workspace.root / "models" / f"{digest(model.role, model.id)}.json"
@@ -46,6 +47,12 @@ def owning(workspace: Workspace, models: Sequence[ModelSpec], gateway: Gateway) 
             ):
                 raise namesake_error(model, earlier.table, earlier.addresses)
             claims[path] = model.id, _Owner(table=model.table, addresses=addresses), earlier
+    return claims
+
+
+@contextmanager
+def owning(workspace: Workspace, models: Sequence[ModelSpec], gateway: Gateway) -> Iterator[None]:
+    claims = require_owners(workspace, models, gateway)
     for path, (_, owner, earlier) in claims.items():
         if owner != earlier:
             write_document(path, owner)

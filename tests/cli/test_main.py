@@ -2,7 +2,7 @@ import re
 from importlib.metadata import version
 
 from memory_toolkits.cli.main import main
-from memory_toolkits.cli.printing import say
+from memory_toolkits.cli.process import say
 from tests.support.harness import REPOSITORY
 
 
@@ -16,4 +16,4 @@ def test_commands_print_only_through_the_function_that_escapes(capsys):
     assert capsys.readouterr().out == "a\\x1b[2J\\nb\nc\\x9b\\u202e\n"
     sources = (REPOSITORY / "memory_toolkits" / "cli").rglob("*.py")
     printing = [path.name for path in sources if re.search(r"\sprint\(", path.read_text("utf-8"))]
-    assert printing == ["printing.py"]
+    assert printing == ["process.py"]

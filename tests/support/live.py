@@ -92,11 +92,12 @@ def serving(
 
     from memory_toolkits.inference_utils.settings import GatewaySettings
     from memory_toolkits.live.opening import live_config
+    from memory_toolkits.planning.commands import LiveOptions
     from memory_toolkits.server.app import make_app
     from memory_toolkits.server.guard import Access
     from memory_toolkits.server.service import Service
 
-    config = live_config(SETTINGS | settings, "test")
+    config = live_config(LiveOptions.of(**SETTINGS | settings), "test")
     limits = GatewaySettings(retry_seconds=retry_seconds, **(limits or {}))
     service = Service(folder, config, limits, may_choose_endpoints=may_choose_endpoints)
     app = make_app(service, access or Access())

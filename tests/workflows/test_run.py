@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from memory_toolkits.workflows.extractor.recipe import Recipe
 
 import memory_toolkits
 from memory_toolkits.core.user_files import read_toml
 from memory_toolkits.datasets import sample_path
 from memory_toolkits.planning.context import ContextBuilder
-from memory_toolkits.workflows.extractor.recipe import Recipe
 from memory_toolkits.workspace.outputs import FoundMemory
 from tests.support.harness import (
     MODELS,

@@ -122,7 +122,7 @@ class Gateway:
 
     def usage_counter(self, model: ModelSpec) -> TokenCounter:
         """For a server that reports no usage."""
-        chosen = self.settings.tokenizer or model.name
+        chosen = self.settings.tokenizer_path or model.name
         is_repo = chosen != model.name and "/" in chosen
         return self.token_counter(ModelSpec(f"local:{chosen}" if is_repo else chosen))
 

@@ -36,7 +36,7 @@ class Resources:
         self.settings = settings = settings or GatewaySettings()
         self.shared_limit = shared_limit or nullcontext()
         self.in_process = in_process or InProcessModels()
-        self.prices = PriceTable(read_prices(settings.prices_path))
+        self.prices = PriceTable(read_prices(settings.prices))
         self.ledger: Ledger | None = None
         self._limit_each_endpoint = limit_each_endpoint
         self._kept: dict[Hashable, Any] = {}

@@ -8,18 +8,22 @@ from typing import Any
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.storage import to_json, write_atomically
 from memory_toolkits.core.types import Memory, Query, Turn
+from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.layers.atommem.writing import extraction
 from memory_toolkits.layers.atommem.writing.facts_file import facts_path, read_facts
 from memory_toolkits.layers.atommem.writing.trained import record_seen
 from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
 from memory_toolkits.layers.interface.services import Services
-from memory_toolkits.planning.experiment import Experiment
+from memory_toolkits.planning import commands
+from memory_toolkits.planning.forecast import Estimate, forecast_work
+from memory_toolkits.planning.layer_choices import layer_choices
 from memory_toolkits.planning.plan import Plan
-from memory_toolkits.planning.planner import layer_choices, plan_selection
+from memory_toolkits.planning.planner import plan_selection
 from memory_toolkits.running.execution import Outcome, execute, survey
 from memory_toolkits.running.opening import open_runtime
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.extractor.quality import Quality
+from memory_toolkits.workflows.plans import StagePlan
 from memory_toolkits.workspace.documents import Workspace
 
 _FILE = "facts.json"
@@ -73,44 +77,45 @@ class FactList(MemoryLayer[_Config]):
         return Forecast(0, extraction.extraction_forecast(config, workload))
 
 
-def plan_extraction(experiment: Experiment, extractor_model: str) -> Plan:
-    if experiment.output_dir is None:
-        raise InputError("Name the folder for the facts with --output-dir.")
-    entry = {
-        "memory_type": f"{__name__}:FactList",
-        "settings": {"extractor_model": extractor_model},
-    }
-    [choice] = layer_choices(experiment.changed(layers=entry))
-    build = replace(choice, name="Extractor", source="extract").build(None)
-    return Plan(plan_selection(experiment), [(build, [])])
+class ExtractionPlan(StagePlan):
+    def __init__(self, options: commands.Extract) -> None:
+        super().__init__(options)
+        if (folder := options.output_dir) is None:
+            raise InputError("Name the folder for the facts with --output-dir.")
+        if any(folder.glob("*.json")) and not Workspace(folder, create=False).root.is_dir():
+            raise InputError(f"{folder} holds other .json files. Choose a new --output-dir.")
+        settings = {"extractor_model": options.extractor_model}
+        entry = {"memory_type": f"{__name__}:FactList", "settings": settings}
+        [choice] = layer_choices(options.changed(layers=entry))
+        build = replace(choice, name="Extractor", source="extract").build(None)
+        selection, known = plan_selection(options), options.reference_facts
+        self._plan, self.quality = Plan(selection, [(build, [])]), Quality()
+        self.models = [*map(build.config.chat_spec, build.config.other_chat_models())]
+        histories = map(selection.dataset.load, selection.indices)
+        names = (each.label_free_id or each.id for each in histories)
+        self._references = [(n, read_facts(facts_path(known, n)) if known else None) for n in names]
 
+    def _forecast(self, gateway: Gateway) -> list[Estimate]:
+        return forecast_work([self._plan], gateway)
 
-def extract(
-    plan: Plan, experiment: Experiment, reference_dir: Path | None, progress: Progress
-) -> tuple[Outcome, Quality]:
-    [(build, _)], settings, selection = plan.builds, experiment.run_settings(), plan.selection
-    folder, config, quality = settings.output_dir, build.config, Quality()
-    assert isinstance(config, _Config)
-    if any(folder.glob("*.json")) and not Workspace(folder, create=False).root.is_dir():
-        raise InputError(f"{folder} holds other .json files. Choose a new --output-dir.")
-    names = [
-        each.label_free_id or each.id for each in map(selection.dataset.load, selection.indices)
-    ]
-    references = [
-        read_facts(facts_path(reference_dir, n)) if reference_dir else None for n in names
-    ]
-    survey(plan, progress)
-    models = [config.chat_spec(name) for name in config.other_chat_models()]
-    with open_runtime(settings, models, [build.account], progress) as runtime:
-        outcome, ended = execute([plan], settings, runtime)
-    if trained := config.trained_folder():  # So that a run on these facts can be doubted too.
-        record_seen(folder, (), inherited=trained)
-    for index, name, reference, each in zip(
-        selection.indices, names, references, ended, strict=True
-    ):
-        if each.generation:
-            built = runtime.workspace.resolve(each.generation) / "memory" / _FILE
-            write_atomically(path := facts_path(folder, name), built.read_bytes())
-            quality.add(selection.dataset.load(index).turns, read_facts(path), reference)
-    outcome.files = [folder]
-    return outcome, quality
+    def _work(self, progress: Progress) -> Outcome:
+        [(build, _)], selection, folder = (
+            self._plan.builds,
+            self._plan.selection,
+            self.options.folder,
+        )
+        survey(self._plan, progress)
+        with open_runtime(self.options, self.models, [build.account], progress) as runtime:
+            outcome, ended = execute([self._plan], self.options, runtime)
+        assert isinstance(build.config, _Config)
+        if trained := build.config.trained_folder():  # So that a run on these facts is doubted too.
+            record_seen(folder, (), inherited=trained)
+        for index, (name, known), each in zip(
+            selection.indices, self._references, ended, strict=True
+        ):
+            if each.generation:
+                built = runtime.workspace.resolve(each.generation) / "memory" / _FILE
+                write_atomically(path := facts_path(folder, name), built.read_bytes())
+                self.quality.add(selection.dataset.load(index).turns, read_facts(path), known)
+        outcome.files = [folder]
+        return outcome

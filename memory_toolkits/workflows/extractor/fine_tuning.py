@@ -14,7 +14,7 @@ from memory_toolkits.inference_utils.providers.in_process.loading import (
     import_quietly,
     load_pretrained,
 )
-from memory_toolkits.workflows.extractor.recipe import Recipe
+from memory_toolkits.planning.commands import Recipe
 
 logger = logging.getLogger(__name__)
 

@@ -9,11 +9,10 @@ from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.storage import digest, write_atomically
 from memory_toolkits.layers.atommem.writing.extraction import ExtractionConfig
 from memory_toolkits.layers.atommem.writing.trained import CARD_FILE, Card, read_card, record_seen
-from memory_toolkits.planning.experiment import Experiment
+from memory_toolkits.planning.commands import Recipe, TrainExtractor
 from memory_toolkits.planning.planner import plan_selection
 from memory_toolkits.workflows.extractor import examples as sources
 from memory_toolkits.workflows.extractor.examples import Example
-from memory_toolkits.workflows.extractor.recipe import Recipe
 from memory_toolkits.workspace.documents import locked
 
 logger = logging.getLogger(__name__)
@@ -22,18 +21,18 @@ _CHECKPOINTS = "checkpoints"
 _FEWEST_EXAMPLES, _MOST_HELD_OUT = 10, 200
 
 
-def train_extractor(recipe: Recipe, dataset: Experiment) -> Card:
-    """`dataset` selects the histories that go with `facts_dir`, and gives the seed."""
+def train(recipe: TrainExtractor) -> Card:
     folder = recipe.output_dir
     if folder.is_file() or (any(folder.glob("*")) and not (folder / _CHECKPOINTS).is_dir()):
         raise InputError(f"{folder} holds something else. Choose a new --output-dir.")
     own_prompt = ExtractionConfig(prompts_dir=recipe.prompts_dir).replaced_prompts.get("extract")
     card = Card(prompt=own_prompt or sources.short_prompt())
-    examples = _examples(recipe, dataset, card, has_own_prompt=own_prompt is not None)
-    random.Random(dataset.seed).shuffle(examples)
+    examples = _examples(recipe, card, has_own_prompt=own_prompt is not None)
+    random.Random(recipe.seed).shuffle(examples)
     pairs = [(each.prompt, card.write_facts(each.facts)) for each in examples]
-    settings = recipe.model_dump(mode="json", exclude={"output_dir", "save_steps", "device"})
-    card.training |= settings | {"seed": dataset.seed, "id": digest(settings, pairs)}
+    counted = Recipe.model_fields.keys() - {"output_dir", "save_steps", "device"}
+    settings = recipe.model_dump(mode="json", include=counted)
+    card.training |= settings | {"seed": recipe.seed, "id": digest(settings, pairs)}
     with locked(folder / _CHECKPOINTS):
         if (earlier := read_card(folder)) and earlier.training.get("id") == card.training["id"]:
             logger.info("%s is already trained on these examples with these settings.", folder)
@@ -42,7 +41,7 @@ def train_extractor(recipe: Recipe, dataset: Experiment) -> Card:
 
         held_out = min(max(len(pairs) // 20, 1), _MOST_HELD_OUT)
         checkpoints = folder / _CHECKPOINTS / card.training["id"]
-        tuning = FineTuning(recipe, dataset.seed)
+        tuning = FineTuning(recipe, recipe.seed)
         card.training |= tuning.train(pairs[held_out:], pairs[:held_out], checkpoints)
         # A kill must never leave an older training's card beside these weights.
         for outdated in (folder / CARD_FILE, *folder.glob("*.safetensors*")):
@@ -54,13 +53,11 @@ def train_extractor(recipe: Recipe, dataset: Experiment) -> Card:
     return card
 
 
-def _examples(
-    recipe: Recipe, dataset: Experiment, card: Card, *, has_own_prompt: bool
-) -> list[Example]:
+def _examples(recipe: TrainExtractor, card: Card, *, has_own_prompt: bool) -> list[Example]:
     if sum(map(bool, (recipe.facts_dir, recipe.from_run, recipe.pairs))) != 1:
         raise InputError("Give one source of examples: --facts-dir, --from-run or --pairs.")
     if recipe.facts_dir:
-        selection = plan_selection(dataset)
+        selection = plan_selection(recipe)
         histories = [selection.dataset.outlines[index].id for index in selection.indices]
         card.training |= {"dataset": selection.dataset.name, "histories": histories}
         found = sources.from_facts(selection, recipe.facts_dir, card.prompt)

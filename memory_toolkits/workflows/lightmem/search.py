@@ -1,14 +1,15 @@
 """Search alone."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.storage import safe_name
 from memory_toolkits.inference_utils.backend import Json
+from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.planning import commands
 from memory_toolkits.planning.builds import latest_matching_build
 from memory_toolkits.planning.catalog import describe_search, record_search
-from memory_toolkits.planning.experiment import Experiment
+from memory_toolkits.planning.forecast import Estimate, forecast_work
 from memory_toolkits.planning.plan import Plan, Search, Selection
 from memory_toolkits.planning.planner import plan_searches, plan_selection
 from memory_toolkits.running.execution import Outcome, execute, survey
@@ -19,45 +20,46 @@ from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.search import search_path
 from memory_toolkits.workflows.lightmem.construct import DEFAULT_MODEL, DEFAULT_WORKERS, only_choice
 from memory_toolkits.workflows.lightmem.search_file import search_records, write_json_list
+from memory_toolkits.workflows.plans import StagePlan
 from memory_toolkits.workspace.documents import Workspace, read_document
 from memory_toolkits.workspace.generations import current_generation, is_finished
 from memory_toolkits.workspace.outputs import SearchedQuestion, SearchOutput
 
 
-def plan_search(experiment: Experiment) -> Plan:
-    choice = only_choice(experiment)
-    build = choice.build(None, {"llm_model": DEFAULT_MODEL})
-    selection = plan_selection(experiment)
-    workspace = Workspace(experiment.output_dir or ".", create=False)
-    build = latest_matching_build(workspace, choice, selection.dataset.digest) or build
-    return Plan(selection, [(build, plan_searches(experiment, build, None))], constructs=False)
-
-
-def search(experiment: Experiment, progress: Progress) -> Outcome:
-    experiment = experiment.with_defaults(num_workers=DEFAULT_WORKERS)
-    work = plan_search(experiment)
-    [(build, [plan])] = work.builds
-    selection = work.selection
-    if experiment.strict:
-        _require_memories(Workspace(experiment.output_dir or ".", create=False), plan, selection)
-    survey(work, progress)
-    run = describe_search(plan, selection)
-    with open_runtime(
-        experiment.run_settings(), work.models(), [build.account], progress
-    ) as runtime:
-        record_search(runtime.workspace, run)
-        outcome, ended = execute([work], experiment.run_settings(), runtime)
-        path = Path(experiment.output_dir or ".") / _file_name(
-            plan, selection, experiment.trajectories
+class SearchPlan(StagePlan):
+    def __init__(self, options: commands.Search) -> None:
+        super().__init__(options.with_defaults(num_workers=DEFAULT_WORKERS))
+        choice = only_choice(options)
+        build = choice.build(None, {"llm_model": DEFAULT_MODEL})
+        selection, workspace = plan_selection(options), Workspace(options.folder, create=False)
+        build = latest_matching_build(workspace, choice, selection.dataset.digest) or build
+        self._plan = Plan(
+            selection, [(build, plan_searches(options, build, None))], constructs=False
         )
-        if path.exists() and not any(each.generation for each in ended):
-            raise InputError(
-                f"No {build.name} memory has been built here with these settings, so {path} is "
-                "left as it is. Run construction first."
-            )
-        write_json_list(path, _records(runtime.workspace, plan, selection, ended, run.run_id))
-    outcome.run_ids, outcome.files = [run.run_id], [path]
-    return outcome
+        self.models = self._plan.models()
+
+    def _forecast(self, gateway: Gateway) -> list[Estimate]:
+        return forecast_work([self._plan], gateway)
+
+    def _work(self, progress: Progress) -> Outcome:
+        [(build, [plan])] = self._plan.builds
+        selection = self._plan.selection
+        if self.options.strict:
+            _require_memories(Workspace(self.options.folder, create=False), plan, selection)
+        survey(self._plan, progress)
+        run = describe_search(plan, selection)
+        with open_runtime(self.options, self.models, [build.account], progress) as runtime:
+            record_search(runtime.workspace, run)
+            outcome, ended = execute([self._plan], self.options, runtime)
+            path = self.options.folder / _file_name(plan, selection, self.options.trajectories)
+            if path.exists() and not any(each.generation for each in ended):
+                raise InputError(
+                    f"No {build.name} memory has been built here with these settings, so {path} is "
+                    "left as it is. Run construction first."
+                )
+            write_json_list(path, _records(runtime.workspace, plan, selection, ended, run.run_id))
+        outcome.run_ids, outcome.files = [run.run_id], [path]
+        return outcome
 
 
 def _file_name(plan: Search, selection: Selection, chosen: Sequence[str]) -> str:

@@ -9,21 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.errors import InputError, ItemError, TransientError, did_you_mean
+from memory_toolkits.core.options import showing
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.storage import digest, write_atomically
 from memory_toolkits.datasets.jsonl import JSONL
 from memory_toolkits.datasets.logs import Log, read_log
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.inference_utils.calls.gateway import Gateway
-from memory_toolkits.inference_utils.environment import load_env_file
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.threads import parallel_map
+from memory_toolkits.planning import commands
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.forecast import Estimate, Estimates
 from memory_toolkits.running.opening import open_runtime
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime, describe_failure
 from memory_toolkits.workflows.judging import retrying_scope
+from memory_toolkits.workflows.plans import CommandPlan
 from memory_toolkits.workflows.questions.checking import Checker, answer_prompt
 from memory_toolkits.workflows.questions.drafting import (
     TOKENS_FOR_A_QUESTION,
@@ -34,7 +36,6 @@ from memory_toolkits.workflows.questions.drafting import (
 from memory_toolkits.workflows.questions.files import Candidate, dataset_lines, review_page
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 
-QUESTIONS_PER_CONVERSATION = 8
 _LABEL = "questions"
 _SHORT_REPLY_TOKENS = 12
 
@@ -57,59 +58,60 @@ class _Written(Document):
     sha256: str
 
 
+@showing(commands.MakeQuestions)
 def make_questions(
-    log: str | Path,
-    output: str | Path,
-    *,
-    per_conversation: int = QUESTIONS_PER_CONVERSATION,
-    drop: Sequence[str] = (),
-    columns: Mapping[str, str] | None = None,
-    date_order: str | None = None,
-    dry_run: bool = False,
-    progress: Progress | None = None,
-    **options: Any,
+    log: str | Path, output: str | Path, *, progress: Progress | None = None, **options: Any
 ) -> MadeQuestions:
     """Write a JSONL dataset of model-written questions about a chat log.
 
-    `options` are those of `run`: `llm_model` writes, and `qa_model` and `judge_model` check.
+    `llm_model` writes, and `qa_model` and `judge_model` check.
     """
-    load_env_file()
-    output = Path(output).expanduser()
-    experiment = Experiment().changed(**options).with_defaults(output_dir=output.parent)
-    if not experiment.llm_model:
-        raise InputError("Name the model that writes the questions with --llm-model.")
-    if per_conversation < 1:
-        raise InputError("--per-conversation should be a whole number above 0.")
-    names = (experiment.llm_model, experiment.qa_model, experiment.judge_model)
-    models = [experiment.model(name or experiment.llm_model) for name in names]
-    conversations = _sample(read_log(log, columns, date_order), experiment)
-    plan = {name: passages(turns, per_conversation) for name, turns in conversations.items()}
-    if dry_run:
-        with Gateway(experiment.gateway_settings()) as gateway:
-            return MadeQuestions([], {}, {}, [], [], _forecast(plan, models, gateway))
+    given = commands.MakeQuestions.of(log=log, output=output, **options)
+    return QuestionPlan(given).carry_out(progress)
 
-    settings = experiment.run_settings()
-    note = Workspace(settings.output_dir, create=False).root / "questions" / digest(output.name)
-    _refuse_to_replace_edits(output, note)
-    progress = progress or Progress()
-    with open_runtime(settings, models, [f"questions-{note.name}"], progress) as runtime:
-        progress.expect(_LABEL, "conversations", len(plan))
-        runtime.gateway.share_among(len(plan))
-        outcomes = parallel_map(
-            lambda name: _ask_about(name, plan[name], models, runtime),
-            plan,
-            runtime.gateway.max_concurrency,
-            always_threads=True,
+
+class QuestionPlan(CommandPlan[MadeQuestions]):
+    options: commands.MakeQuestions
+
+    def __init__(self, options: commands.MakeQuestions) -> None:
+        self.options = options = options.with_defaults(output_dir=options.output.parent)
+        if not options.llm_model:
+            raise InputError("Name the model that writes the questions with --llm-model.")
+        names = (options.llm_model, options.qa_model, options.judge_model)
+        self.models = [options.model(name or options.llm_model) for name in names]
+        self._log = _sample(read_log(options.log, options.columns, options.date_order), options)
+        count = options.per_conversation
+        self._passages = {name: passages(turns, count) for name, turns in self._log.items()}
+        workspace = Workspace(options.folder, create=False)
+        self._note = workspace.root / "questions" / digest(options.output.name)
+        _refuse_to_replace_edits(options.output, self._note)
+
+    def _forecast(self, gateway: Gateway) -> list[Estimate]:
+        return _forecast(self._passages, self.models, gateway)
+
+    def _dry_result(self, estimates: list[Estimate]) -> MadeQuestions:
+        return MadeQuestions([], {}, {}, [], [], estimates)
+
+    def run(self, progress: Progress) -> MadeQuestions:
+        plan, models, note = self._passages, self.models, self._note
+        with open_runtime(self.options, models, [f"questions-{note.name}"], progress) as runtime:
+            progress.expect(_LABEL, "conversations", len(plan))
+            runtime.gateway.share_among(len(plan))
+            outcomes = parallel_map(
+                lambda name: _ask_about(name, plan[name], models, runtime),
+                plan,
+                runtime.gateway.max_concurrency,
+                always_threads=True,
+            )
+        candidates = _without([each for found, _ in outcomes for each in found], self.options.drop)
+        return MadeQuestions(
+            files=_write(self.options.output, note, self._log, candidates, models[0].name),
+            kept=dict(Counter(each.draft.category for each in candidates if not each.objection)),
+            dropped=dict(Counter(each.objection for each in candidates if each.objection)),
+            errors=[error for _, errors in outcomes for error in errors],
+            spent=progress.spent.totals(),
+            estimates=[],
         )
-    candidates = _without([each for found, _ in outcomes for each in found], drop)
-    return MadeQuestions(
-        files=_write(output, note, conversations, candidates, models[0].name),
-        kept=dict(Counter(each.draft.category for each in candidates if not each.objection)),
-        dropped=dict(Counter(each.objection for each in candidates if each.objection)),
-        errors=[error for _, errors in outcomes for error in errors],
-        spent=progress.spent.totals(),
-        estimates=[],
-    )
 
 
 def _sample(log: Log, experiment: Experiment) -> Log:

@@ -1,1 +1,0 @@
-"""The commands that test a judge, a layer or a model."""

@@ -1,1 +1,0 @@
-"""The commands that fetch or make datasets, facts and extractors."""

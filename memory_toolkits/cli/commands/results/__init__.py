@@ -1,1 +1,0 @@
-"""The commands that read results and call no model."""

@@ -1,1 +1,0 @@
-"""The commands that offer a memory to other programs."""

@@ -1,1 +1,0 @@
-"""The commands that run stages and score answers."""

@@ -1,0 +1,62 @@
+"""The commands that read results and call no model."""
+
+from importlib.util import find_spec
+from typing import Any
+
+from memory_toolkits import api
+from memory_toolkits.cli.outcome import FINISHED_WITH_FAILURES
+from memory_toolkits.cli.process import say
+from memory_toolkits.core.errors import missing_extra
+from memory_toolkits.planning import commands
+from memory_toolkits.workflows.folders import write_leaderboard
+
+GATE_SHUT = 4
+_MOST_QUESTIONS = 10
+
+
+def report(**given: Any) -> int:
+    options = commands.Report.of(**given)
+    output_dir = options.output_dir or options.folders[0]
+    can_plot = find_spec("matplotlib") is not None
+    leaderboard, _ = write_leaderboard(
+        output_dir, options.folders, errata=options.errata, prices=options.prices, plots=can_plot
+    )
+    leaderboard.print()
+    say(f"Wrote the leaderboard to {output_dir}; open {output_dir / 'report.html'}.")
+    if not can_plot:
+        say(f"No SVG or PNG plots: {missing_extra('matplotlib', 'plots')}")
+    is_whole = all(row.status != "incomplete" for row in leaderboard.rows)
+    return 0 if is_whole else FINISHED_WITH_FAILURES
+
+
+def explain(**given: Any) -> int:
+    say(*api.explain(**given).split("\n"))
+    return 0
+
+
+def compare(**given: Any) -> int:
+    found = api.compare(**given)
+    lines = []
+    for each in found.changes:
+        test = "not tested" if each.p_value is None else f"paired p = {each.p_value:.3f}"
+        lines.append(
+            f"{each.label}: {each.metric} {each.base:.3f} -> {each.new:.3f} "
+            f"({each.new - each.base:+.3f}, {test}) on {each.questions:,} questions; "
+            f"{len(each.lost):,} lost, {len(each.gained):,} gained"
+        )
+        for word, questions in (("lost  ", each.lost), ("gained", each.gained)):
+            shown = questions if "all_questions" in given else questions[:_MOST_QUESTIONS]
+            lines += [f"  {word}  {q.question_id}  {q.question[:100]}" for q in shown]
+            if more := len(questions) - len(shown):
+                lines.append(f"  {word}  and {more:,} more; --all-questions lists them")
+    lines += [f"Note: {note}" for note in found.notes]
+    lines += [f"FAIL: {failure}" for failure in found.failures]
+    lines += ["PASS: every row is within the limits."] if "max_drop" in given and found.ok else []
+    say(*lines)
+    return 0 if found.ok else GATE_SHUT
+
+
+def remove(**given: Any) -> int:
+    api.remove(**given).print(details=False)
+    say("", "Removed. Its paid work is kept, so its command would bring the row back at no cost.")
+    return 0

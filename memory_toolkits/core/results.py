@@ -1,6 +1,7 @@
 """What the stages hand to the report. The workspace stores these as JSON."""
 
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -63,10 +64,16 @@ class Usage(BaseModel):
     dollars: float | None = None  # None: the price is unknown.
     # These are not written while they are empty, since stored usage is part of fingerprints.
     cache_write_tokens: int = Field(default=0, exclude_if=operator.not_)  # Part of `input_tokens`.
+    model_name: str | None = Field(default=None, exclude_if=operator.not_)  # If the id says more.
     provider: str | None = Field(default=None, exclude_if=operator.not_)
     service_tier: str | None = Field(default=None, exclude_if=operator.not_)
     # The values that each parameter had in the requests as they were sent. None: it was left out.
     parameters: dict[str, list[Any]] = Field(default_factory=dict, exclude_if=operator.not_)
+
+    @property
+    def name(self) -> str:
+        """What its price is listed under. Older records, and services' reports, have only an id."""
+        return self.model_name or re.sub(r" \([\w.-]+=.*\)$", "", self.model)
 
 
 class StageCost(BaseModel):

@@ -1,7 +1,6 @@
 """A model as the rest of the code knows it. `Models.resolve` makes it from a user's word."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +16,6 @@ from memory_toolkits.inference_utils.secrets import (
 )
 
 _ENGINES = ("local", "vllm")
-_PARAMETERS_OF_AN_ID = re.compile(r" \([\w.-]+=.*\)$")
 
 
 @dataclass(frozen=True)
@@ -74,16 +72,13 @@ class ModelSpec:
         tier = service_tier or self.parameters.get("service_tier")
         tier = tier if isinstance(tier, str) and tier not in ("auto", "default") else None
         labels = {"model": self.id, "provider": self.provider, "service_tier": tier}
-        return usage.model_copy(update=labels)
+        name = None if self.name == self.id else self.name
+        return usage.model_copy(update=labels | {"model_name": name})
 
 
 def model_id(name: str, parameters: Mapping[str, Any]) -> str:
     values = (f"{k}={json.dumps(v, sort_keys=True)}" for k, v in sorted(parameters.items()))
     return f"{name} ({', '.join(values)})" if parameters else name
-
-
-def name_in(id_: str) -> str:
-    return _PARAMETERS_OF_AN_ID.sub("", id_)
 
 
 def id_of(model: ModelSpec | None) -> str | None:

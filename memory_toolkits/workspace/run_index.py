@@ -17,7 +17,6 @@ from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.inference_utils.accounting.prices import Price, PriceTable, read_prices
 from memory_toolkits.inference_utils.accounting.usage import merge_parameters
-from memory_toolkits.inference_utils.model_spec import name_in
 from memory_toolkits.inference_utils.providers.presets import OPENAI_REASONING
 from memory_toolkits.workspace import upgrade
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
@@ -117,16 +116,16 @@ def _corrects(workspace: Workspace, later: _RunFile, empty: _RunFile) -> bool:
 
 def _show_efforts(run: RunResult) -> None:
     """A model's reasoning effort moves its scores and its cost, also where nobody has set one."""
-    efforts: dict[str, set[str]] = {}
+    efforts: dict[tuple[str, str], set[str]] = {}
     costs = (cost for each in run.trajectories for cost in each.stages.values())
     for usage in (usage for cost in costs for usage in cost.usage if usage.parameters):
-        unset = ["default"] if OPENAI_REASONING.search(name_in(usage.model)) else []
+        unset = ["default"] if OPENAI_REASONING.search(usage.name) else []
         if values := usage.parameters.get("reasoning_effort", unset):
-            efforts.setdefault(usage.model, set()).update(map(str, values))
-    for model, used in sorted(efforts.items()):
+            efforts.setdefault((usage.model, usage.name), set()).update(map(str, values))
+    for (model, name), used in sorted(efforts.items()):
         run.provenance.setdefault("reasoning_effort", {})[model] = sorted(used)
         shown = " and ".join(sorted(used)).replace("default", "the provider's default")
-        run.notes.append(f"Reasoning effort of {name_in(model)}: {shown}.")
+        run.notes.append(f"Reasoning effort of {name}: {shown}.")
 
 
 def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunResult:

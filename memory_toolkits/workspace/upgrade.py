@@ -1,7 +1,8 @@
 """What data that earlier releases stored needs, applied on reading. No file is rewritten.
 
-One case lies in a folder that cannot import this one: `inference_utils/calls/scope.py` passes over
-recorded replies that had their reasoning switched off.
+Two cases lie in folders that cannot import this one. `inference_utils/calls/scope.py` passes over
+recorded replies that had their reasoning switched off, and `Usage.name` finds a model's name in the
+id of an older record, since the spend ledger prices those too.
 """
 
 import json

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from memory_toolkits.workflows.extractor.recipe import Recipe
 
 import memory_toolkits
 from memory_toolkits.core.user_files import read_toml
 from memory_toolkits.datasets import sample_path
+from memory_toolkits.planning.commands import TrainExtractor
 from memory_toolkits.planning.context import ContextBuilder
 from memory_toolkits.workspace.outputs import FoundMemory
 from tests.support.harness import (
@@ -328,7 +328,7 @@ def test_a_layer_config_as_people_save_it_is_the_same_run(memtk, encoding):
 @pytest.mark.parametrize("path", sorted(REPOSITORY.glob("configs/*.toml")), ids=lambda p: p.name)
 def test_the_shipped_experiment_files_load(path):
     if path.name.startswith("extractor"):
-        assert Recipe(**read_toml(path)).lora_rank == 128
+        assert TrainExtractor(**read_toml(path)).lora_rank == 128
     else:
         assert memory_toolkits.Experiment.from_file(path).layers
 

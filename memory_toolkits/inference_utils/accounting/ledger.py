@@ -18,7 +18,6 @@ from memory_toolkits.core.storage import safe_name
 from memory_toolkits.inference_utils.accounting.prices import PriceTable
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, decode_line
-from memory_toolkits.inference_utils.model_spec import name_in
 
 # As a writer leaves it that is still at work, or was killed.
 _UNFINISHED_LINE = re.compile(rb"[0-9a-f]{1,8}( [^\0\n]*)?")
@@ -31,7 +30,7 @@ def account_of(name: str, work_id: str) -> str:
 
 def require_price(prices: PriceTable, usage: Usage, why: str = "") -> None:
     if prices.price(usage) is None:
-        model = name_in(usage.model)
+        model = usage.name
         raise InputError(
             f"--max-cost needs a price for '{model}'{why}. Pass --prices with a TOML file "
             f'holding [models] and "{model}" = {{ input = ..., output = ... }} in dollars per '

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt
 
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.validation import validate
-from memory_toolkits.inference_utils.model_spec import ModelSpec, name_in
+from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.providers.presets import PROVIDERS, Provider
 
 _SNAPSHOT_DATE = re.compile(r"-\d{4}-\d{2}-\d{2}$")
@@ -100,7 +100,7 @@ class PriceTable:
 
     def price(self, usage: Usage) -> Price | None:
         """The rates for such calls. Where a prompt's size matters, it is their mean that counts."""
-        model = ModelSpec(name_in(usage.model))
+        model = ModelSpec(usage.name)
         provider = PROVIDERS.get(usage.provider or "") or Provider()
         if given := self.overrides.get(usage.model) or self._given(model.name):
             return given

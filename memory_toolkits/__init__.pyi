@@ -27,11 +27,11 @@ from .core.types import Question as Question
 from .core.types import Trajectory as Trajectory
 from .core.types import Turn as Turn
 from .datasets import Dataset as Dataset
-from .layers.interface.base import Forecast as Forecast
 from .layers.interface.base import MemoryLayer as MemoryLayer
-from .layers.interface.base import Workload as Workload
 from .layers.interface.config import Affects as Affects
 from .layers.interface.config import LayerConfig as LayerConfig
+from .layers.interface.forecast import Forecast as Forecast
+from .layers.interface.forecast import Workload as Workload
 from .layers.interface.services import Services as Services
 from .live.backfill import backfill as backfill
 from .live.library import LiveMemory as LiveMemory

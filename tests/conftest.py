@@ -50,8 +50,8 @@ def server(monkeypatch):
 @pytest.fixture
 def make_layer(server, tmp_path):
     """`make_layer(LayerClass, **settings)`, wired to `server`. Share a `journal` to replay it."""
-    from memory_toolkits.layers.interface.settings import make_config
     from memory_toolkits.layers.open_memory import open_memory
+    from memory_toolkits.layers.registry import make_config
 
     numbers = itertools.count()
     with ExitStack() as stack:

@@ -19,7 +19,7 @@ from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.layers.atommem import AtomMem
 from memory_toolkits.layers.atommem.config import AtomMemConfig
 from memory_toolkits.layers.interface.services import Services
-from memory_toolkits.layers.interface.settings import make_config
+from memory_toolkits.layers.registry import make_config
 
 _TURNS_A_STEP, _QUERIES = 32, 150
 _NO_ENDPOINT = Models(default=Endpoint("http://127.0.0.1:9/v1"))

@@ -13,7 +13,7 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.layers.baselines.naive_rag import NaiveRAG
 from memory_toolkits.layers.interface.services import Services
-from memory_toolkits.layers.interface.settings import make_config
+from memory_toolkits.layers.registry import make_config
 
 _REPO = "sentence-transformers/all-MiniLM-L6-v2"
 _TEXTS, _REPEATS, _WARM_UP = 2000, 2, ["The first call loads the model."]

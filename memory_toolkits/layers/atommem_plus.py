@@ -16,8 +16,8 @@ from memory_toolkits.layers.atommem.writing.extraction import (
 )
 from memory_toolkits.layers.hybrid.layer import HybridConfig, TurnPair, TurnRanker, Weight
 from memory_toolkits.layers.hybrid.store import Entry
-from memory_toolkits.layers.interface.base import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 
 

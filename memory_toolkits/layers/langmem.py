@@ -31,14 +31,14 @@ from memory_toolkits.layers.adapters.third_party import (
     missed_tool_call,
     tool_names,
 )
-from memory_toolkits.layers.interface.base import (
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.forecast import (
     Forecast,
-    MemoryLayer,
     Workload,
     chat_usage,
     embedding_usage,
 )
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
 from memory_toolkits.layers.interface.services import Services
 
 _FEWEST_LOOKED_UP = 4

@@ -1,12 +1,19 @@
-"""Layers by name. Nothing is imported until it is asked for."""
+"""Layers by name, each imported when it is asked for, and their configs from files and flags."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import SecretStr
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.plugins import resolve_plugin
-
-if TYPE_CHECKING:
-    from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.core.user_files import read_json, read_toml
+from memory_toolkits.core.validation import validate
+from memory_toolkits.inference_utils.models import Models
+from memory_toolkits.inference_utils.secrets import remember_secret
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.config import LayerConfig
 
 ENTRY_POINT_GROUP = "memory_toolkits.layers"
 
@@ -31,13 +38,34 @@ BUILT_IN = {
 _ALIASES = {"Mem0": "MemZero", "Mem0Graph": "MemZeroGraph"}
 
 
-def find_layer(name: str) -> tuple[str, type["MemoryLayer[Any]"]]:
+def find_layer(name: str) -> tuple[str, type[MemoryLayer[Any]]]:
     """The proper name and the class of a built-in layer, an entry point or `module:Class`."""
-    from memory_toolkits.layers.interface.base import MemoryLayer
-
     proper_name, found = resolve_plugin(name, "layer", BUILT_IN, ENTRY_POINT_GROUP, _ALIASES)
     if not (isinstance(found, type) and issubclass(found, MemoryLayer)):
         raise InputError(f"'{name}' is not a subclass of memory_toolkits.MemoryLayer.")
     if missing := sorted(found.__abstractmethods__):
         raise InputError(f"Layer '{name}' does not implement {', '.join(missing)}.")
     return proper_name, found
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    settings = read_toml(path) if path.suffix.lower() == ".toml" else read_json(path)
+    if isinstance(settings, list) and len(settings) == 1:
+        settings = settings[0]
+    if not isinstance(settings, dict):
+        raise InputError(f"{path}: a layer config is one object of settings.")
+    return settings
+
+
+def make_config(
+    layer: type[MemoryLayer[Any]],
+    settings: Mapping[str, Any],
+    source: str = "settings",
+    models: Models | None = None,
+) -> LayerConfig:
+    config = validate(layer.config_class, settings, source)
+    config._models = models or Models()
+    for _, value in config:
+        if isinstance(value, SecretStr):
+            remember_secret(value.get_secret_value())
+    return config

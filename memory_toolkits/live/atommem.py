@@ -22,7 +22,7 @@ from memory_toolkits.layers.atommem.storage.table import Table, Vector
 from memory_toolkits.layers.atommem.words import words_of
 from memory_toolkits.layers.atommem.writing.forgetting import forget_fact
 from memory_toolkits.layers.atommem.writing.writer import Writer
-from memory_toolkits.layers.interface.base import Workload
+from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.live import views
 from memory_toolkits.live.database import Database, read_meta, write_meta

@@ -16,7 +16,7 @@ from memory_toolkits.datasets.fields import fold
 from memory_toolkits.datasets.logs import read_log_and_ids
 from memory_toolkits.inference_utils.calls.gateway import GRACE_SECONDS, Gateway
 from memory_toolkits.inference_utils.threads import parallel_map
-from memory_toolkits.layers.interface.base import Workload
+from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.live import messages, queue
 from memory_toolkits.live.database import read_meta, transaction, write_meta
 from memory_toolkits.live.identity import ID_COLUMN, check_ids, message_keys

@@ -11,7 +11,7 @@ from memory_toolkits.inference_utils.providers.engines import InProcessModels
 from memory_toolkits.inference_utils.settings import GatewaySettings
 from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
 from memory_toolkits.layers.interface.config import LayerConfig
-from memory_toolkits.layers.interface.settings import make_config
+from memory_toolkits.layers.registry import make_config
 from memory_toolkits.live.atommem import AtomMemStore
 from memory_toolkits.live.store import StoreType
 from memory_toolkits.live.user import UserMemory

@@ -12,8 +12,8 @@ from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.inference_utils.model_spec import ModelSpec, Prefixes
-from memory_toolkits.layers.interface.base import Workload
 from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.live.database import Database, read_meta, write_meta
 from memory_toolkits.live.views import Listing, Recalled

@@ -11,8 +11,8 @@ from memory_toolkits.core.types import Question, Trajectory
 from memory_toolkits.inference_utils.accounting.usage import Tally
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.layers.interface.base import Workload
 from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.planning.plan import Evaluation, Plan, Search
 
 # A verdict's typical length, and what a chat template adds to a prompt.

@@ -12,8 +12,7 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
-from memory_toolkits.layers.interface.settings import make_config, read_config_file
-from memory_toolkits.layers.registry import find_layer
+from memory_toolkits.layers.registry import find_layer, make_config, read_config_file
 from memory_toolkits.planning.experiment import Experiment, LayerEntry
 from memory_toolkits.planning.plan import (
     Build,

@@ -16,8 +16,7 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.running.jobs import JobOutcome, run_job
-from memory_toolkits.running.opening import make_runtime
-from memory_toolkits.running.threads import on_workers
+from memory_toolkits.running.opening import make_runtime, on_workers
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 

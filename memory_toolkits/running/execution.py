@@ -12,7 +12,7 @@ from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.plan import Build, Plan
 from memory_toolkits.running.cluster import run_on_cluster
 from memory_toolkits.running.jobs import DatasetFile, Job, JobOutcome, run_job
-from memory_toolkits.running.threads import on_workers
+from memory_toolkits.running.opening import on_workers
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workspace.documents import Document, read_document, write_document

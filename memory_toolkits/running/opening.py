@@ -1,17 +1,22 @@
-"""Opens the workspace and the gateway that a command's jobs share."""
+"""Opens the workspace and the gateway that a command's jobs share, and runs work on threads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
 
-from memory_toolkits.core.errors import disk_error
+from memory_toolkits.core.errors import MemtkError, disk_error
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.threads import parallel_map
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workspace.documents import Workspace
 from memory_toolkits.workspace.model_owners import owning, require_distinct
 from memory_toolkits.workspace.upgrade import nameless_accounts
+
+ItemT = TypeVar("ItemT")
+ResultT = TypeVar("ResultT")
 
 
 def make_runtime(
@@ -44,3 +49,27 @@ def open_runtime(
                 yield runtime
         except OSError as error:
             raise disk_error(error) from error
+
+
+def on_workers(
+    runtime: Runtime, function: Callable[[ItemT], ResultT], items: Sequence[ItemT], workers: int
+) -> list[ResultT]:
+    """The first failure stops all workers, and is the one reported."""
+
+    def guarded(item: ItemT) -> ResultT:
+        try:
+            return function(item)
+        except MemtkError as error:
+            runtime.gateway.stop(error)
+            runtime.gateway.check()
+            raise
+        except Exception as error:
+            problem = disk_error(error) if isinstance(error, OSError) else MemtkError(repr(error))
+            problem.__cause__ = error
+            runtime.gateway.stop(problem)
+            runtime.gateway.check()
+            raise
+
+    runtime.gateway.share_among(min(workers, len(items)))
+    # The main thread only waits, so that Ctrl-C never lands between a reply and its record.
+    return parallel_map(guarded, items, workers, always_threads=True)

@@ -25,8 +25,7 @@ from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.secrets import redact
-from memory_toolkits.layers.interface.settings import make_config
-from memory_toolkits.layers.registry import BUILT_IN, find_layer
+from memory_toolkits.layers.registry import BUILT_IN, find_layer, make_config
 from memory_toolkits.planning.commands import CheckModel
 
 _SENTENCE = "Mira moved to Porto."

@@ -14,8 +14,7 @@ from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.planning.plan import Evaluation
 from memory_toolkits.planning.planner import plan_selection
 from memory_toolkits.running.execution import Outcome
-from memory_toolkits.running.opening import open_runtime
-from memory_toolkits.running.threads import on_workers
+from memory_toolkits.running.opening import on_workers, open_runtime
 from memory_toolkits.scoring.answers import check_extra_metrics
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime

@@ -6,7 +6,7 @@ from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.datasets.base import hidden_id
 from memory_toolkits.layers.atommem_plus import AtomMemPlus, AtomMemPlusConfig
-from memory_toolkits.layers.interface.base import Workload
+from memory_toolkits.layers.interface.forecast import Workload
 from tests.support.harness import MODELS, leaderboard_rows
 
 TEXTS = ["Guess what I got.", "She is called Pip and sleeps all day.", "It rained.", "Oh dear."]

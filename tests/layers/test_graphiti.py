@@ -11,8 +11,8 @@ import time_machine
 from memory_toolkits.core.errors import TransientError
 from memory_toolkits.core.types import Query
 from memory_toolkits.layers.graphiti import Graphiti
-from memory_toolkits.layers.interface.base import Workload
-from memory_toolkits.layers.interface.settings import make_config, read_config_file
+from memory_toolkits.layers.interface.forecast import Workload
+from memory_toolkits.layers.registry import make_config, read_config_file
 from tests.support import graphiti_replies
 from tests.support.harness import REPOSITORY
 from tests.support.mock_server import error_reply, schema_of

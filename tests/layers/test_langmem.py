@@ -4,8 +4,8 @@ import pytest
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Query, Turn
-from memory_toolkits.layers.interface.settings import make_config
 from memory_toolkits.layers.langmem import LangMem
+from memory_toolkits.layers.registry import make_config
 from tests.support.langmem_replies import patch, reply
 from tests.support.mock_server import Reply, error_reply
 from tests.support.third_party import TURNS

@@ -6,8 +6,8 @@ import pytest
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Query, Turn
-from memory_toolkits.layers.interface.settings import make_config
 from memory_toolkits.layers.memzero import MemZero, MemZeroGraph, library
+from memory_toolkits.layers.registry import make_config
 from tests.support.memzero_replies import reply
 from tests.support.mock_server import MockServer, Reply, error_reply, prompt_of
 from tests.support.third_party import TURNS

@@ -11,10 +11,10 @@ from memory_toolkits.core.errors import FatalError, InputError, TransientError
 from memory_toolkits.core.types import Query
 from memory_toolkits.layers.adapters import third_party
 from memory_toolkits.layers.graphiti import Graphiti
-from memory_toolkits.layers.interface.base import Workload
-from memory_toolkits.layers.interface.settings import make_config, read_config_file
+from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.layers.langmem import LangMem
 from memory_toolkits.layers.memzero import MemZero, MemZeroGraph
+from memory_toolkits.layers.registry import make_config, read_config_file
 from tests.support.harness import REPOSITORY
 from tests.support.mock_server import error_reply
 from tests.support.third_party import TURNS, library_replies, turn, used

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 
 from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.settings import GatewaySettings
-from memory_toolkits.layers.interface.settings import make_config
-from memory_toolkits.layers.registry import find_layer
+from memory_toolkits.layers.registry import find_layer, make_config
 from memory_toolkits.planning.plan import Build
 
 

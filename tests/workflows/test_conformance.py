@@ -13,7 +13,7 @@ from memory_toolkits.core.errors import FatalError
 from memory_toolkits.core.types import Memory
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.settings import make_config
+from memory_toolkits.layers.registry import make_config
 from memory_toolkits.workflows.conformance import check_layer
 from tests.support.mock_server import error_reply, prompt_of
 

@@ -23,9 +23,9 @@ from memory_toolkits.layers.amem.steps import (
     allowed_actions,
     labelled,
 )
-from memory_toolkits.layers.interface.base import (
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.forecast import (
     Forecast,
-    MemoryLayer,
     Workload,
     chat_usage,
     embedding_usage,

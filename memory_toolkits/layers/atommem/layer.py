@@ -23,9 +23,9 @@ from memory_toolkits.layers.atommem.writing.extraction import (
     extraction_identity,
 )
 from memory_toolkits.layers.atommem.writing.writer import Writer
-from memory_toolkits.layers.interface.base import (
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.forecast import (
     Forecast,
-    MemoryLayer,
     Workload,
     chat_usage,
     embedding_usage,

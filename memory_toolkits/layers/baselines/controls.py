@@ -5,8 +5,9 @@ from pathlib import Path
 
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.baselines.turn_store import TurnStore, turn_memory
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.layers.interface.forecast import Forecast, Workload
 
 _TYPICAL_EVIDENCE_TURNS = 2
 

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.baselines.turn_store import TurnStore, turn_memory
-from memory_toolkits.layers.interface.base import Forecast, Workload
 from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.forecast import Forecast, Workload
 
 
 class FullContextConfig(LayerConfig):

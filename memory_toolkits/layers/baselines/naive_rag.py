@@ -7,8 +7,8 @@ from pathlib import Path
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.baselines.turn_store import TurnStore, turn_memory
-from memory_toolkits.layers.interface.base import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.vectors import VectorIndex
 

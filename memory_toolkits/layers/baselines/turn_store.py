@@ -6,7 +6,8 @@ from pydantic import TypeAdapter
 
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Memory, Turn
-from memory_toolkits.layers.interface.base import ConfigT, MemoryLayer
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.hooks import ConfigT
 from memory_toolkits.layers.interface.services import Services
 
 _TURNS = TypeAdapter(list[Turn])

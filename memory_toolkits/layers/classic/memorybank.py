@@ -26,12 +26,8 @@ from memory_toolkits.layers.classic.shared import (
     split_turn,
     transcript,
 )
-from memory_toolkits.layers.interface.base import (
-    Forecast,
-    Workload,
-    embedding_usage,
-)
 from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.vectors import VectorIndex
 

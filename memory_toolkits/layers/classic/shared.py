@@ -11,7 +11,8 @@ from pydantic import BaseModel
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Query, Turn, format_time
-from memory_toolkits.layers.interface.base import MemoryLayer, chat_usage
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.forecast import chat_usage
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
 
 _TEMPLATE_TOKENS = 12  # What a chat template adds to a request.

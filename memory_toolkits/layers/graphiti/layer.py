@@ -16,9 +16,9 @@ from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.providers.in_process.reranker import load_reranker
 from memory_toolkits.layers.adapters.third_party import Origin, importing_with, installed_version
 from memory_toolkits.layers.graphiti.step import TAMED, GraphitiConfig, GraphitiStep, turn_number
-from memory_toolkits.layers.interface.base import (
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.forecast import (
     Forecast,
-    MemoryLayer,
     Workload,
     chat_usage,
     embedding_usage,

@@ -24,13 +24,9 @@ from memory_toolkits.layers.hybrid.store import (
     Store,
     passages,
 )
-from memory_toolkits.layers.interface.base import (
-    Forecast,
-    MemoryLayer,
-    Workload,
-    embedding_usage,
-)
+from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import ADDED_LATER, Affects, LayerConfig
+from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.vectors import best_first
 

@@ -2,60 +2,15 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from memory_toolkits.core.errors import ItemError
-from memory_toolkits.core.results import Usage
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.interface.config import LayerConfig
-from memory_toolkits.layers.interface.hooks import LayerHooks
+from memory_toolkits.layers.interface.hooks import ConfigT, LayerHooks
 from memory_toolkits.layers.interface.services import Services
-
-ConfigT = TypeVar("ConfigT", bound=LayerConfig)
-
-
-@dataclass(frozen=True)
-class Workload:
-    """One trajectory, as `--dry-run` puts it to a layer."""
-
-    turns: Sequence[Turn]
-    turn_tokens: int  # Of all turns, each with its speaker and date.
-    questions: int
-    question_tokens: int
-    top_k: int
-    count_tokens: Callable[[str], int]
-
-
-@dataclass(frozen=True)
-class Forecast:
-    """What a layer expects a workload to use."""
-
-    context_tokens: int  # Per question.
-    construction: list[Usage] = field(default_factory=list)
-    search: list[Usage] = field(default_factory=list)
-
-
-def chat_usage(
-    model: str | None, operation: str, calls: float, read: float, written: float
-) -> Usage:
-    """For a forecast: `calls` calls, which together read and write so many tokens."""
-    return Usage(
-        model=model or "",
-        operation=operation,
-        calls=round(calls),
-        input_tokens=round(read),
-        output_tokens=round(written),
-        estimated=True,
-    )
-
-
-def embedding_usage(config: LayerConfig, tokens: float) -> Usage:
-    """For a forecast: so many tokens, embedded by the layer's embedder."""
-    model = config.embedder_name()
-    return Usage(model=model, operation="embed", embedding_tokens=round(tokens), estimated=True)
 
 
 class MemoryLayer(LayerHooks[ConfigT], ABC):
@@ -128,8 +83,3 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
         It runs even when all is reused, so it should import nothing heavy.
         """
         return {}
-
-    @classmethod
-    def forecast(cls, config: ConfigT, workload: Workload) -> Forecast | None:
-        """The estimate for `--dry-run`, or None if the layer offers none."""
-        return None

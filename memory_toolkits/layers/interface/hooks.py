@@ -8,6 +8,7 @@ from memory_toolkits.core.errors import PluginError
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.layers.interface.forecast import Forecast, Workload
 
 ConfigT = TypeVar("ConfigT", bound=LayerConfig)
 
@@ -64,6 +65,11 @@ class LayerHooks(Generic[ConfigT]):
     def doubts(cls, config: ConfigT, histories: Iterable[Sequence[Turn]]) -> dict[str, str]:
         """Why a score on these histories cannot be right: each doubt's code, with its reason."""
         return {}
+
+    @classmethod
+    def forecast(cls, config: ConfigT, workload: Workload) -> Forecast | None:
+        """The estimate for `--dry-run`, or None if the layer offers none."""
+        return None
 
     @classmethod
     def outside_system(cls, config: ConfigT) -> OutsideSystem | None:

@@ -12,14 +12,14 @@ from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.adapters.third_party import Origin, ToolCheck, installed_version
-from memory_toolkits.layers.interface.base import (
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.forecast import (
     Forecast,
-    MemoryLayer,
     Workload,
     chat_usage,
     embedding_usage,
 )
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.memzero import library
 from memory_toolkits.layers.memzero.graph import Graph

@@ -12,7 +12,8 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.layers.atommem.writing import extraction
 from memory_toolkits.layers.atommem.writing.facts_file import facts_path, read_facts
 from memory_toolkits.layers.atommem.writing.trained import record_seen
-from memory_toolkits.layers.interface.base import Forecast, MemoryLayer, Workload
+from memory_toolkits.layers.interface.base import MemoryLayer
+from memory_toolkits.layers.interface.forecast import Forecast, Workload
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.planning import commands
 from memory_toolkits.planning.forecast import Estimate, forecast_work

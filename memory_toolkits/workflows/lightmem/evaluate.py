@@ -18,8 +18,7 @@ from memory_toolkits.planning.forecast import Estimate, Estimates
 from memory_toolkits.planning.planner import plan_evaluations
 from memory_toolkits.running.evaluation import evaluate_search, take_keys
 from memory_toolkits.running.execution import Outcome
-from memory_toolkits.running.opening import open_runtime
-from memory_toolkits.running.threads import on_workers
+from memory_toolkits.running.opening import on_workers, open_runtime
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Subject
 from memory_toolkits.workflows.lightmem.construct import DEFAULT_MODEL

@@ -10,9 +10,9 @@ from memory_toolkits.core.errors import FatalError, InputError, WorkspaceError
 from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.layers.amem import AMem
 from memory_toolkits.layers.amem.notes import Note, NoteStore
-from memory_toolkits.layers.interface.base import Workload
 from memory_toolkits.layers.interface.config import Affects
-from memory_toolkits.layers.interface.settings import make_config
+from memory_toolkits.layers.interface.forecast import Workload
+from memory_toolkits.layers.registry import make_config
 from tests.support import amem_replies
 from tests.support.mock_server import MockServer, embed, error_reply, prompt_of
 

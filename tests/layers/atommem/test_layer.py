@@ -13,9 +13,9 @@ from memory_toolkits.core.errors import FatalError, InputError, WorkspaceError
 from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
 from memory_toolkits.layers.atommem.writing.forgetting import forget_fact
-from memory_toolkits.layers.interface.base import Workload
 from memory_toolkits.layers.interface.config import Affects, LayerConfig
-from memory_toolkits.layers.interface.settings import make_config, read_config_file
+from memory_toolkits.layers.interface.forecast import Workload
+from memory_toolkits.layers.registry import make_config, read_config_file
 from tests.support import atommem_replies
 from tests.support.mock_server import count_tokens, error_reply
 

@@ -12,8 +12,7 @@ import memory_toolkits
 from memory_toolkits.core.types import Query
 from memory_toolkits.inference_utils.accounting.tokens import TokenCounter
 from memory_toolkits.layers.classic.shared import pack, split_text
-from memory_toolkits.layers.interface.settings import make_config, read_config_file
-from memory_toolkits.layers.registry import find_layer
+from memory_toolkits.layers.registry import find_layer, make_config, read_config_file
 from tests.support.classic_replies import DONE, FILTERED, calls, chat
 from tests.support.harness import CLASSIC_LAYERS, MODELS, REPOSITORY, leaderboard_rows
 

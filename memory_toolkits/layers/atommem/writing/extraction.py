@@ -24,8 +24,8 @@ from memory_toolkits.layers.atommem.writing.trained import (
     read_card,
     weights_digest,
 )
-from memory_toolkits.layers.interface.base import Workload, chat_usage
 from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.forecast import Workload, chat_usage
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
 from memory_toolkits.layers.interface.services import Services
 

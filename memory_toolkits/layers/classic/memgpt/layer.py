@@ -17,11 +17,7 @@ from memory_toolkits.layers.classic.memgpt.config import (
 from memory_toolkits.layers.classic.memgpt.stores import Stores
 from memory_toolkits.layers.classic.memgpt.tools import ALL_TOOLS, SEARCH_TOOLS
 from memory_toolkits.layers.classic.shared import ClassicLayer
-from memory_toolkits.layers.interface.base import (
-    Forecast,
-    Workload,
-    embedding_usage,
-)
+from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 
 # Of the unranked memories, a context budget keeps core memory first, and the queue last.

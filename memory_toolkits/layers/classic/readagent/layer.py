@@ -18,7 +18,7 @@ from memory_toolkits.layers.classic.readagent.pages import (
     write_gist,
 )
 from memory_toolkits.layers.classic.shared import ClassicLayer, State, ids_of, posed, transcript
-from memory_toolkits.layers.interface.base import Forecast, Workload
+from memory_toolkits.layers.interface.forecast import Forecast, Workload
 from memory_toolkits.layers.interface.services import Services
 
 # Assumed of the model.

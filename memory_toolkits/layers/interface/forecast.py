@@ -1,0 +1,49 @@
+"""What `--dry-run` asks a layer, and how the layer replies."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from memory_toolkits.core.results import Usage
+from memory_toolkits.core.types import Turn
+from memory_toolkits.layers.interface.config import LayerConfig
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One trajectory, as `--dry-run` puts it to a layer."""
+
+    turns: Sequence[Turn]
+    turn_tokens: int  # Of all turns, each with its speaker and date.
+    questions: int
+    question_tokens: int
+    top_k: int
+    count_tokens: Callable[[str], int]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a layer expects a workload to use."""
+
+    context_tokens: int  # Per question.
+    construction: list[Usage] = field(default_factory=list)
+    search: list[Usage] = field(default_factory=list)
+
+
+def chat_usage(
+    model: str | None, operation: str, calls: float, read: float, written: float
+) -> Usage:
+    """For a forecast: `calls` calls, which together read and write so many tokens."""
+    return Usage(
+        model=model or "",
+        operation=operation,
+        calls=round(calls),
+        input_tokens=round(read),
+        output_tokens=round(written),
+        estimated=True,
+    )
+
+
+def embedding_usage(config: LayerConfig, tokens: float) -> Usage:
+    """For a forecast: so many tokens, embedded by the layer's embedder."""
+    model = config.embedder_name()
+    return Usage(model=model, operation="embed", embedding_tokens=round(tokens), estimated=True)

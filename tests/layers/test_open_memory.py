@@ -2,6 +2,7 @@ import pytest
 
 from memory_toolkits import Query, Turn
 from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.layers.baselines.controls import ControlConfig, Oracle
 from memory_toolkits.layers.baselines.full_context import FullContext
 from memory_toolkits.layers.interface.hooks import BrokenContract
@@ -11,7 +12,7 @@ from memory_toolkits.planning.plan import Build
 
 @pytest.fixture
 def opened():
-    with Gateway() as gateway, gateway.scope() as scope:
+    with Gateway() as gateway, Scope(gateway) as scope:
         yield lambda layer: open_memory(layer, layer.config_class(), scope, "h")
 
 

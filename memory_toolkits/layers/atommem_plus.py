@@ -16,14 +16,18 @@ from memory_toolkits.layers.atommem.writing.extraction import (
 )
 from memory_toolkits.layers.hybrid.layer import HybridConfig, TurnPair, TurnRanker, Weight
 from memory_toolkits.layers.hybrid.store import Entry
-from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.config import Affects, setting
 from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 
 
 class AtomMemPlusConfig(ExtractionConfig, HybridConfig):
-    fact_weight: Weight = 1.0
-    show_facts: Annotated[bool, Affects.SEARCH] = True
+    fact_weight: Weight = setting(
+        1.0, "Weighs the cosine of the turn's best fact. Facts also count as its keywords."
+    )
+    show_facts: Annotated[bool, Affects.SEARCH] = setting(
+        True, "Show the facts below the turn. Otherwise they only help to find it."
+    )
 
 
 class AtomMemPlus(TurnRanker[AtomMemPlusConfig]):

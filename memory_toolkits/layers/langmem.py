@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from memory_toolkits.core.errors import ItemError, import_extra
 from memory_toolkits.core.storage import from_json, load_arrays, to_json
@@ -32,7 +32,7 @@ from memory_toolkits.layers.adapters.third_party import (
     tool_names,
 )
 from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
 from memory_toolkits.layers.interface.forecast import (
     Forecast,
     Workload,
@@ -45,11 +45,18 @@ _FEWEST_LOOKED_UP = 4
 
 
 class LangMemConfig(LayerConfig):
-    query_limit: int = Field(default=5, ge=1)  # Stored memories shown with each new turn.
-    query_model: str | None = None  # Writes the searches for them. Unset, the turn is the search.
-    enable_inserts: bool = True
-    enable_deletes: bool = True
-    retriever_dim: Annotated[int | None, Affects.NOTHING] = None  # The embedder decides.
+    query_limit: int = setting(
+        5, "Stored memories shown with each turn: at least 4, unless `query_model` is set.", ge=1
+    )
+    query_model: str | None = setting(
+        None,
+        "Writes the searches for them, at one more call a turn. Unset, the turn is the search.",
+    )
+    enable_inserts: bool = setting(True, "The model may add memories.")
+    enable_deletes: bool = setting(True, "The model may remove memories.")
+    retriever_dim: Annotated[int | None, Affects.NOTHING] = setting(
+        None, "A key of LightMem's, which has no effect."
+    )
 
     @model_validator(mode="after")
     def _looks_up_memories(self) -> Self:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, SecretStr, model_validator
+from pydantic import BaseModel, SecretStr, model_validator
 
 from memory_toolkits.core.errors import TOO_LONG, ItemError
 from memory_toolkits.core.types import Turn
@@ -19,7 +19,7 @@ from memory_toolkits.layers.amem.replies import (
     NoteQuery,
     evolution_schema,
 )
-from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.config import Affects, setting
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
 from memory_toolkits.layers.interface.services import Services
 
@@ -28,21 +28,36 @@ class AMemConfig(PromptedConfig):
     prompts_subfolder = "amem"
     prompt_names = ("describe", "evolve", "rewrite")
 
-    neighbors: int = Field(default=5, ge=1)
-    evo_threshold: int = Field(default=100, ge=1)
-    generate_links: bool = True
-    update_neighbors: bool = True
-    temperature: float = Field(default=0.7, ge=0, le=2)
-    max_tokens: int = Field(default=1000, ge=1)
-    max_turn_chars: int | None = Field(default=None, ge=40)
+    neighbors: int = setting(5, "How many notes `evolve` is shown.", ge=1)
+    evo_threshold: int = setting(100, "How many evolutions pass between consolidations.", ge=1)
+    generate_links: bool = setting(True, "`evolve` may link the new note and replace its tags.")
+    update_neighbors: bool = setting(True, "`evolve` may rewrite the neighbours.")
+    temperature: float = setting(
+        0.7,
+        "For `describe` and `evolve`, as the authors ran them. `rewrite_query` uses 0.",
+        ge=0,
+        le=2,
+    )
+    max_tokens: int = setting(1000, "The longest reply.", ge=1)
+    max_turn_chars: int | None = setting(
+        None, "Prompts show only this much of a turn. Use 1000 for a window of 4,096 tokens.", ge=40
+    )
 
-    rewrite_query: Annotated[bool, Affects.SEARCH] = True
-    expand_links: Annotated[bool, Affects.SEARCH] = True
+    rewrite_query: Annotated[bool, Affects.SEARCH] = setting(
+        True, "Search by the model's terms instead of the question."
+    )
+    expand_links: Annotated[bool, Affects.SEARCH] = setting(True, "Also return linked notes.")
 
     # The LightMem toolkit's keys: the first two are for embeddings, and it never reads the third.
-    api_key: Annotated[SecretStr | None, Affects.NOTHING] = None
-    base_url: Annotated[str | None, Affects.NOTHING] = None
-    query_limit: Annotated[int | None, Affects.NOTHING] = None
+    api_key: Annotated[SecretStr | None, Affects.NOTHING] = setting(
+        None, "LightMem's name for `embedding_api_key`."
+    )
+    base_url: Annotated[str | None, Affects.NOTHING] = setting(
+        None, "LightMem's name for `embedding_base_url`."
+    )
+    query_limit: Annotated[int | None, Affects.NOTHING] = setting(
+        None, "A key of LightMem's, which has no effect there or here."
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -8,13 +8,14 @@ from pydantic import Field
 
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.baselines.turn_store import TurnStore, turn_memory
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
 from memory_toolkits.layers.interface.forecast import Forecast, Workload
 
 
 class FullContextConfig(LayerConfig):
-    # Tokens of history. The oldest turns beyond it are dropped, and counted as fallbacks.
-    context_window: Annotated[int, Field(gt=0), Affects.SEARCH] = 1_000_000
+    context_window: Annotated[int, Field(gt=0), Affects.SEARCH] = setting(
+        1_000_000, "Tokens of history. Each older turn is dropped, as `turn_beyond_context_window`."
+    )
 
     def uses_embedder(self) -> bool:
         return False

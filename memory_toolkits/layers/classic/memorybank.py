@@ -26,7 +26,7 @@ from memory_toolkits.layers.classic.shared import (
     split_turn,
     transcript,
 )
-from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.config import Affects, setting
 from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.vectors import VectorIndex
@@ -68,12 +68,21 @@ class MemoryBankConfig(ClassicConfig):
     prompt_names = tuple(BUILT_IN)
     built_in_prompts = BUILT_IN
 
-    max_portraits: int = Field(default=6, ge=0)
-    max_input_tokens: int = Field(default=6000, ge=100)  # Of the text that one call sums up.
+    max_portraits: int = setting(
+        6, "How many people get a portrait: those with the most turns.", ge=0
+    )
+    max_input_tokens: int = setting(
+        6000, "The most text that one call sums up. Use 3000 for a window of 4,096 tokens.", ge=100
+    )
 
-    # The time in which retention falls to 1/e. Unset, nothing is forgotten.
-    forgetting_days: Annotated[float | None, Field(gt=0), Affects.SEARCH] = None
-    forgetting_seed: Annotated[int, Affects.SEARCH] = 0
+    forgetting_days: Annotated[float | None, Field(gt=0), Affects.SEARCH] = setting(
+        None,
+        "An exchange t days before the last is kept with probability exp(-t / this). The paper "
+        "has 1, and the authors' code 5. Unset, nothing is forgotten.",
+    )
+    forgetting_seed: Annotated[int, Affects.SEARCH] = setting(
+        0, "The same seed forgets the same exchanges."
+    )
 
     def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
         return stage == "construction"

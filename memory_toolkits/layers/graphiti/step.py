@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.inference_utils.backend import Json
@@ -19,14 +19,18 @@ from memory_toolkits.layers.adapters.third_party import (
     count_logged_losses,
     limited_kuzu,
 )
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
 from memory_toolkits.layers.interface.services import Services
 
 
 class GraphitiConfig(LayerConfig):
-    max_tokens: int = Field(default=4096, ge=1)  # Of a reply.
-    entity_summaries: Annotated[bool, Affects.SEARCH] = True  # k of them, on top of the k facts.
-    reranker: Annotated[str | None, Affects.SEARCH] = None  # A local cross-encoder.
+    max_tokens: int = setting(4096, "The longest reply.", ge=1)
+    entity_summaries: Annotated[bool, Affects.SEARCH] = setting(
+        True, "Show k entities' summaries on top of the k facts."
+    )
+    reranker: Annotated[str | None, Affects.SEARCH] = setting(
+        None, "A local cross-encoder, such as `cross-encoder/ms-marco-MiniLM-L6-v2`."
+    )
 
     def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
         return stage == "construction"

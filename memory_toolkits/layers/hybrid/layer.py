@@ -25,7 +25,7 @@ from memory_toolkits.layers.hybrid.store import (
     passages,
 )
 from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.config import ADDED_LATER, Affects, LayerConfig
+from memory_toolkits.layers.interface.config import ADDED_LATER, Affects, LayerConfig, setting
 from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.vectors import best_first
@@ -37,26 +37,54 @@ class HybridConfig(LayerConfig):
     """A turn's score is the weighted sum of its signals. A weight of 0 turns a signal off."""
 
     # These signals are in standard deviations.
-    sentence_weight: Weight = 1.0
-    turn_weight: Weight = 1.25
-    keyword_weight: Weight = 0.75
-    neighbour_weight: Weight = 0.75
-    session_weight: Weight = 0.75
-    novelty_weight: Weight = 0.75
+    sentence_weight: Weight = setting(
+        1.0, "Weighs the cosine of the best sentence or caption, in standard deviations."
+    )
+    turn_weight: Weight = setting(
+        1.25, "The same for the turn's first 800 characters, after any question that it answers."
+    )
+    keyword_weight: Weight = setting(
+        0.75, "The same for BM25 over those texts in full, with pairs of words as terms."
+    )
+    neighbour_weight: Weight = setting(
+        0.75, "The same for BM25 over the turn, the two before it and the one after it."
+    )
+    session_weight: Weight = setting(
+        0.75, "The same for the best mean of the two cosines in the turn's session."
+    )
+    novelty_weight: Weight = setting(
+        0.75, "The same for the terms that the turn is the first to use, which marks news."
+    )
     # These run from 0 to 1.
-    speaker_weight: Weight = 5.0
-    date_weight: Weight = 8.0
-    event_weight: Annotated[Weight, ADDED_LATER] = 1.25
+    speaker_weight: Weight = setting(5.0, "Favours the turns of a speaker whom the question names.")
+    date_weight: Weight = setting(
+        8.0, "Favours a turn said in, or speaking of, the question's period. It fades over weeks."
+    )
+    event_weight: Annotated[Weight, ADDED_LATER] = setting(
+        1.25, "Favours a turn that mentions a time, since it usually reports an event."
+    )
 
     # Within the sentence signal: for a sentence about its speaker, and against a question.
-    self_report_bonus: Annotated[Weight, ADDED_LATER] = 0.6
-    mask_speakers: Annotated[bool, Affects.SEARCH] = True  # Embed a question without their names.
-    language: Annotated[str, Affects.SEARCH] = "english"  # Of stems and stop words, or "none".
+    self_report_bonus: Annotated[Weight, ADDED_LATER] = setting(
+        0.6, "For a sentence in the first person. A question loses 60% of it."
+    )
+    mask_speakers: Annotated[bool, Affects.SEARCH] = setting(
+        True, "Embed a question without speakers' names, which draw it towards greetings."
+    )
+    language: Annotated[str, Affects.SEARCH] = setting(
+        "english", "The Snowball stemmer and stop words for BM25, or `none`."
+    )
 
-    rerank: Annotated[bool, Affects.SEARCH] = False
-    reranker: Annotated[str, Affects.SEARCH] = "cross-encoder/ms-marco-MiniLM-L6-v2"
-    rerank_depth: Annotated[int, Field(ge=1), Affects.SEARCH] = 20
-    rerank_weight: Weight = 2.0
+    rerank: Annotated[bool, Affects.SEARCH] = setting(
+        False, "Have a cross-encoder read the best turns. It needs the `local` extra."
+    )
+    reranker: Annotated[str, Affects.SEARCH] = setting(
+        "cross-encoder/ms-marco-MiniLM-L6-v2", "The cross-encoder's repository or folder."
+    )
+    rerank_depth: Annotated[int, Field(ge=1), Affects.SEARCH] = setting(
+        20, "How many turns it reads, or `--top-k` if that is more."
+    )
+    rerank_weight: Weight = setting(2.0, "Weighs its score, in standard deviations.")
 
     @field_validator("language")
     @classmethod

@@ -4,7 +4,7 @@ from dataclasses import replace
 from enum import Enum
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, PrivateAttr, SecretStr, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, model_validator
 
 from memory_toolkits.inference_utils.endpoints import Connection, ollama_base_url
 from memory_toolkits.inference_utils.model_spec import ModelSpec
@@ -25,6 +25,11 @@ class Affects(Enum):
     NOTHING = "nothing"  # Keys, addresses and devices: never fingerprinted or stored.
 
 
+def setting(default: Any, help: str, **checks: Any) -> Any:
+    """A field with its line in the manual. A `default` of `...` makes it required."""
+    return Field(default, description=help, **checks)
+
+
 class LightMemKeys(BaseModel):
     """The keys of the LightMem toolkit's config files. A layer's author needs none of them."""
 
@@ -34,7 +39,9 @@ class LightMemKeys(BaseModel):
         Literal["huggingface", "sentence-transformers", "openai"] | None, Affects.NOTHING
     ] = None
     retriever_name_or_path: Annotated[str | None, Affects.NOTHING] = None
-    use_gpu: Annotated[str, Affects.NOTHING] = "cpu"
+    use_gpu: Annotated[str, Affects.NOTHING] = setting(
+        "cpu", "The device for the layer's `local:` models."
+    )
 
     # The toolkit's keys for what the harness manages or measures itself.
     user_id: Annotated[str | None, Affects.NOTHING] = None
@@ -65,12 +72,24 @@ class LayerConfig(LightMemKeys):
     )
 
     # The two models are fingerprinted by their resolved names, and only where they are used.
-    llm_model: Annotated[str | None, Affects.NOTHING] = None
-    embedder: Annotated[str | None, Affects.NOTHING] = None
-    llm_api_key: Annotated[SecretStr | None, Affects.NOTHING] = None
-    llm_base_url: Annotated[str | None, Affects.NOTHING] = None
-    embedding_api_key: Annotated[SecretStr | None, Affects.NOTHING] = None
-    embedding_base_url: Annotated[str | None, Affects.NOTHING] = None
+    llm_model: Annotated[str | None, Affects.NOTHING] = setting(
+        None, "The chat model with which the layer builds and searches."
+    )
+    embedder: Annotated[str | None, Affects.NOTHING] = setting(
+        None, "The model that makes vectors. Unset, all-MiniLM-L6-v2 runs in the process."
+    )
+    llm_api_key: Annotated[SecretStr | None, Affects.NOTHING] = setting(
+        None, "The key for `llm_base_url`."
+    )
+    llm_base_url: Annotated[str | None, Affects.NOTHING] = setting(
+        None, "The chat model's address."
+    )
+    embedding_api_key: Annotated[SecretStr | None, Affects.NOTHING] = setting(
+        None, "The key for `embedding_base_url`."
+    )
+    embedding_base_url: Annotated[str | None, Affects.NOTHING] = setting(
+        None, "The embedder's address."
+    )
 
     _models: Models = PrivateAttr(default_factory=Models)
 

@@ -8,7 +8,7 @@ from pydantic import PrivateAttr, model_validator
 
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.user_files import read_text
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
 
 
 class PromptedConfig(LayerConfig):
@@ -17,7 +17,9 @@ class PromptedConfig(LayerConfig):
     prompts_subfolder: ClassVar[str]
     prompt_names: ClassVar[tuple[str, ...]]
 
-    prompts_dir: Annotated[Path | None, Affects.NOTHING] = None
+    prompts_dir: Annotated[Path | None, Affects.NOTHING] = setting(
+        None, "A folder of texts that replace the layer's prompts. An edit rebuilds the memory."
+    )
     _replaced: dict[str, str] = PrivateAttr(default_factory=dict)
 
     @property

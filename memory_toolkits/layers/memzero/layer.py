@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, field_validator
+from pydantic import field_validator
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.adapters.third_party import Origin, ToolCheck, installed_version
 from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
 from memory_toolkits.layers.interface.forecast import (
     Forecast,
     Workload,
@@ -34,9 +34,13 @@ from memory_toolkits.layers.memzero.step import Mem0Step, extraction_prompt
 
 
 class MemZeroConfig(LayerConfig):
-    enable_graph: bool = False
-    graph_store_provider: Annotated[Literal["kuzu"] | None, Affects.NOTHING] = None
-    graph_store_config: Annotated[dict[str, Any], Affects.NOTHING] = Field(default_factory=dict)
+    enable_graph: bool = setting(False, "Also build the graph of entities and relations.")
+    graph_store_provider: Annotated[Literal["kuzu"] | None, Affects.NOTHING] = setting(
+        None, "Only `kuzu` is possible."
+    )
+    graph_store_config: Annotated[dict[str, Any], Affects.NOTHING] = setting(
+        {}, "LightMem's `db` is accepted, and has no effect."
+    )
 
     @field_validator("graph_store_config")
     @classmethod
@@ -54,7 +58,7 @@ class MemZeroConfig(LayerConfig):
 
 
 class MemZeroGraphConfig(MemZeroConfig):
-    enable_graph: bool = True
+    enable_graph: bool = setting(True, "Also build the graph of entities and relations.")
 
 
 _STATE, _VECTORS, _ENTITY_VECTORS = "mem0.json", "memories.npy", "entities.npy"

@@ -20,7 +20,7 @@ from memory_toolkits.inference_utils.providers.openai_compatible.transport impor
     backoff,
 )
 from memory_toolkits.inference_utils.secrets import redact
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
 from memory_toolkits.layers.interface.hooks import BrokenContract
 from memory_toolkits.layers.remote.protocol import PREFIX, Reply, Request, State, Wait
 
@@ -35,15 +35,27 @@ _BRIEF_SECONDS = 5.0
 
 
 class RemoteConfig(LayerConfig):
-    url: str
-    name: str = ""  # Tells apart the systems that take turns at one address.
-    batch_turns: PositiveInt = 100
-    own_answers: Annotated[bool, Affects.SEARCH] = False
-    token_env: Annotated[str | None, Affects.NOTHING] = None
-    token_header: Annotated[str, Affects.NOTHING, Field(pattern=r"^[A-Za-z0-9_-]+$")] = (
-        "Authorization"
+    url: str = setting(
+        ..., "The service's address, without `/v1`. It is stored, so it may hold no password."
     )
-    wait_seconds: Annotated[PositiveFloat, Affects.NOTHING] = 6 * 3600
+    name: str = setting(
+        "",
+        "The row's name, which tells apart systems at one address. By default the host and port.",
+    )
+    batch_turns: PositiveInt = setting(100, "The most turns in one add.")
+    own_answers: Annotated[bool, Affects.SEARCH] = setting(
+        False, "Ask the service's `answer` route, in place of the shared answer prompt."
+    )
+    token_env: Annotated[str | None, Affects.NOTHING] = setting(
+        None, "The variable that holds the token. By default `MEMTK_REMOTE_TOKEN`."
+    )
+    token_header: Annotated[str, Affects.NOTHING, Field(pattern=r"^[A-Za-z0-9_-]+$")] = setting(
+        "Authorization",
+        "`Authorization` gets `Bearer TOKEN`, and any other header the token alone.",
+    )
+    wait_seconds: Annotated[PositiveFloat, Affects.NOTHING] = setting(
+        6 * 3600, "How long a history may stay pending before it counts as unfinished."
+    )
 
     @field_validator("url")
     @classmethod

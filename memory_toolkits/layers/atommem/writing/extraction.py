@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, SecretStr, model_validator
+from pydantic import BaseModel, SecretStr, model_validator
 
 from memory_toolkits.core.errors import InputError, ItemError
 from memory_toolkits.core.results import Usage
@@ -24,7 +24,7 @@ from memory_toolkits.layers.atommem.writing.trained import (
     read_card,
     weights_digest,
 )
-from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.config import Affects, setting
 from memory_toolkits.layers.interface.forecast import Workload, chat_usage
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
 from memory_toolkits.layers.interface.services import Services
@@ -55,16 +55,30 @@ class ExtractionConfig(PromptedConfig):
     prompts_subfolder = "atommem"
     prompt_names = NAMES
 
-    # Its content is fingerprinted, by `extraction_identity`, and its path is not.
-    facts_dir: Annotated[Path | None, Affects.NOTHING] = None
-    extractor_model: str | None = None  # By default `llm_model`, as are address and key.
-    extractor_base_url: Annotated[str | None, Affects.NOTHING] = None
-    extractor_api_key: Annotated[SecretStr | None, Affects.NOTHING] = None
-    extractor_max_tokens: int = Field(default=2048, ge=1)
-    temperature: float = Field(default=0.3, ge=0, le=2)
-    context_characters: int = Field(default=600, ge=0)  # Of the previous turn. 0 shows none.
-    passage_characters: int = Field(default=3000, ge=100)  # A longer turn is read in several calls.
-    facts_per_passage: int = Field(default=10, ge=1)  # At first. A full list is followed up.
+    facts_dir: Annotated[Path | None, Affects.NOTHING] = setting(
+        None,
+        "A folder of pre-extracted facts, in place of an extractor. Its content is fingerprinted.",
+    )
+    extractor_model: str | None = setting(
+        None, "The model that extracts facts. By default `llm_model`, as are address and key."
+    )
+    extractor_base_url: Annotated[str | None, Affects.NOTHING] = setting(
+        None, "The extractor's address."
+    )
+    extractor_api_key: Annotated[SecretStr | None, Affects.NOTHING] = setting(
+        None, "The key for `extractor_base_url`."
+    )
+    extractor_max_tokens: int = setting(2048, "The extractor's longest reply.", ge=1)
+    temperature: float = setting(0.3, "Of the layer's calls.", ge=0, le=2)
+    context_characters: int = setting(
+        600, "How much of the previous turn the extractor sees. Not from the paper.", ge=0
+    )
+    passage_characters: int = setting(
+        3000, "A longer turn is read in several calls. Not from the paper.", ge=100
+    )
+    facts_per_passage: int = setting(
+        10, "Facts asked for at first; up to 16 times as many are kept. Not from the paper.", ge=1
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from memory_toolkits.layers.classic.shared import ClassicConfig
-from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.config import Affects, setting
 
 MANAGE = """\
 You keep the memory of a long conversation, so that questions about it can be answered later. You \
@@ -70,13 +70,19 @@ class MemGPTConfig(ClassicConfig):
     prompt_names = tuple(BUILT_IN)
     built_in_prompts = BUILT_IN
 
-    context_window: int = 8192
-    core_chars: int = Field(default=2000, ge=1)  # Of each of the two blocks.
-    wake: Literal["turn", "session"] = "turn"
-    max_steps: int = Field(default=10, ge=1)
-    max_tokens: int = Field(default=1024, ge=1)
+    context_window: int = setting(
+        8192, "The tokens of a prompt: at least 1,350 plus half of `core_chars`."
+    )
+    core_chars: int = setting(2000, "The most characters in each block of core memory.", ge=1)
+    wake: Literal["turn", "session"] = setting(
+        "turn", "Wake the model for each `turn`, or each `session`."
+    )
+    max_steps: int = setting(10, "The most calls each time that the model is woken.", ge=1)
+    max_tokens: int = setting(1024, "The longest reply.", ge=1)
 
-    max_search_steps: Annotated[int, Field(ge=0), Affects.SEARCH] = 10
+    max_search_steps: Annotated[int, Field(ge=0), Affects.SEARCH] = setting(
+        10, "The most calls for a question. With 0, nothing is searched."
+    )
 
     @model_validator(mode="after")
     def _leaves_room_for_a_queue(self) -> Self:

@@ -11,7 +11,7 @@ from memory_toolkits.core.errors import ItemError
 from memory_toolkits.core.types import Turn
 from memory_toolkits.layers.classic.readagent.prompts import BUILT_IN
 from memory_toolkits.layers.classic.shared import ClassicConfig, period, split_turn, transcript
-from memory_toolkits.layers.interface.config import Affects
+from memory_toolkits.layers.interface.config import Affects, setting
 from memory_toolkits.layers.interface.services import Services
 
 
@@ -20,12 +20,23 @@ class ReadAgentConfig(ClassicConfig):
     prompt_names = tuple(BUILT_IN)
     built_in_prompts = BUILT_IN
 
-    min_words: int = Field(default=280, ge=1)
-    max_words: int = Field(default=600, ge=20)
+    min_words: int = setting(
+        280, "The shortest page, as in the paper's experiments on QuALITY and QMSum.", ge=1
+    )
+    max_words: int = setting(
+        600, "The longest page. A turn of more than half of it is split.", ge=20
+    )
 
-    look_up: Annotated[Literal["parallel", "sequential"], Affects.SEARCH] = "parallel"
-    max_pages: Annotated[int, Field(ge=0), Affects.SEARCH] = 5
-    context_window: Annotated[int, Field(gt=0), Affects.SEARCH] = 100_000  # For pages and gists.
+    look_up: Annotated[Literal["parallel", "sequential"], Affects.SEARCH] = setting(
+        "parallel", "Open the pages in one call, or with `sequential` in one call each."
+    )
+    max_pages: Annotated[int, Field(ge=0), Affects.SEARCH] = setting(
+        5, "The most pages opened for a question. `--top-k` limits them too."
+    )
+    context_window: Annotated[int, Field(gt=0), Affects.SEARCH] = setting(
+        100_000,
+        "The most tokens of gists and pages in a prompt. Keep it below your models' windows.",
+    )
 
     @model_validator(mode="after")
     def _leaves_a_choice(self) -> Self:

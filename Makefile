@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 DATA ?= data
 VOCABULARY := .cache/tiktoken
 
-.PHONY: demo leaderboard test test-fast lint install benchmark
+.PHONY: demo leaderboard test test-fast lint install benchmark docs reference
 
 demo: install  ## Ranks four layers on a bundled sample; needs no key
 	$(BIN)/memtk run
@@ -34,6 +34,12 @@ lint: $(VENV)/.dev
 benchmark: $(VENV)/.dev $(VOCABULARY)
 	$(BIN)/python -m benchmarks
 
+reference: $(VENV)/.dev  ## Renews the pages that are generated from the code
+	$(BIN)/python tools/manual.py
+
+docs: $(VENV)/.dev  ## Builds the manual into site/
+	$(BIN)/python -m mkdocs build
+
 install: $(VENV)/.local
 
 $(BIN)/python:
@@ -48,7 +54,7 @@ $(VENV)/.local: pyproject.toml envs/constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml envs/constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(PIP) --editable ".[local,plots,server,mcp,mem0-graph,langmem,graphiti,cluster,train,parquet,dev]"
+	$(PIP) --editable ".[local,plots,server,mcp,mem0-graph,langmem,graphiti,cluster,train,parquet,docs,dev]"
 	@touch $@ $(VENV)/.local
 
 $(VOCABULARY): | $(BIN)/python

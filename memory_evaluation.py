@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Stage 3: answer, judge and score a search file. The same program as `memtk evaluate`."""
+"""Stages 3 and 4: answer, judge and score a search file. The same program as `memtk evaluate`."""
 
 from memory_toolkits.cli.main import console
 

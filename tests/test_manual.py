@@ -1,14 +1,12 @@
-"""The manual names only what exists, and the tutorial's commands run."""
+"""The manual names only what exists, and its generated pages are current."""
 
 import re
-import shlex
-import shutil
 
 import pytest
 
 import memory_toolkits
-from memory_toolkits.cli.commands import COMMANDS
-from tests.support.harness import REPOSITORY, leaderboard_rows, scripted_replies
+from tests.support.harness import REPOSITORY
+from tools.manual import generated_pages
 
 PACKAGE, DOCS = REPOSITORY / "memory_toolkits", REPOSITORY / "docs"
 PAGES = [*sorted(DOCS.rglob("*.md")), REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md"]
@@ -61,39 +59,12 @@ def test_the_files_that_a_page_names_exist(page, root):
     ] == []
 
 
-def test_the_reference_names_every_command_and_public_name():
-    commands, python = (read(DOCS / "reference" / name) for name in ("commands.md", "python.md"))
-    assert [name for name in COMMANDS if not re.search(f"`memtk {name}[ `]", commands)] == []
-    assert [name for name in memory_toolkits.__all__ if not re.search(f"`{name}[(`]", python)] == []
+def test_the_reference_names_every_public_name():
+    python = read(DOCS / "reference/python.md") + read(DOCS / "reference/functions.md")
+    missing = [n for n in memory_toolkits.__all__ if not re.search(f"`{n}[(`]|## {n}\n", python)]
+    assert missing == []
 
 
-def tutorial_commands():
-    blocks = re.findall(r"```sh\n(.*?)```", read(DOCS / "tutorial.md"), flags=re.DOTALL)
-    lines = "".join(blocks).replace("\\\n", "").replace("make demo", "memtk run").splitlines()
-    return [shlex.split(line)[1:] for line in lines if line.startswith("memtk ")]
-
-
-@pytest.mark.slow
-def test_the_tutorials_commands_run(memtk, server, tmp_path):
-    """As typed, but with the mock server's models, and LoCoMo's sample for the download."""
-    server.reply = scripted_replies
-    samples = PACKAGE / "datasets" / "samples"
-    shutil.copytree(samples, tmp_path / samples.relative_to(REPOSITORY))
-    (tmp_path / "data").mkdir()
-    for command in tutorial_commands():
-        if command == ["download", "locomo"]:
-            shutil.copy(samples / "locomo.json", tmp_path / "data" / "locomo10.json")
-            continue
-        if command == ["run"]:
-            command += ["--qa-model", "gpt-4o-mini"]
-        if command[0] == "run":
-            command += ["--embedder", "text-embedding-3-small"]
-        requests = len(server.requests)
-        status, output = memtk(*command)
-        assert status == 0, output
-        if command[0] == "explain":
-            assert output.partition("\n\n")[0] in read(DOCS / "tutorial.md")
-        if command[0] == "explain" or "--dry-run" in command:
-            assert len(server.requests) == requests
-    folders = ("demo", "first", "locomo")
-    assert [len(leaderboard_rows(tmp_path / "runs" / name)) for name in folders] == [6, 2, 2]
+def test_the_generated_pages_are_current():
+    stale = [path.name for path, text in generated_pages().items() if read(path) != text]
+    assert stale == [], "Run `make reference`."

@@ -13,7 +13,7 @@ MANUAL = (Path(__file__).parents[2] / "docs/guides/custom-benchmarks.md").read_t
 
 
 def block(language):
-    return re.search(f"```{language}\n(.*?)```", MANUAL, re.S)[1]
+    return re.search(f"```{language}(?: title=\\S+)?\n(.*?)```", MANUAL, re.S)[1]
 
 
 @pytest.fixture

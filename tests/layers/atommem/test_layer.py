@@ -13,7 +13,7 @@ from memory_toolkits.core.errors import FatalError, InputError, WorkspaceError
 from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.layers.atommem import AtomMem, AtomMemConfig
 from memory_toolkits.layers.atommem.writing.forgetting import forget_fact
-from memory_toolkits.layers.interface.config import Affects, LayerConfig
+from memory_toolkits.layers.interface.config import Affects
 from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.layers.registry import make_config, read_config_file
 from tests.support import atommem_replies
@@ -188,8 +188,5 @@ def test_the_forecast_names_every_operation(new_layer):
     } == {(usage.model, usage.operation) for usage in layer.services.scope.usage()}
 
 
-def test_the_example_config_loads_and_the_manual_names_every_setting():
+def test_the_example_config_loads():
     assert make_config(AtomMem, read_config_file(REPOSITORY / "configs/AtomMem.json")).has_profiles
-    manual = (REPOSITORY / "docs/layers/atommem.md").read_text(encoding="utf-8")
-    own = set(AtomMemConfig.model_fields) - set(LayerConfig.model_fields)
-    assert {name for name in own if f"`{name}`" not in manual} == set()

@@ -75,7 +75,7 @@ def clone(tmp_path):
     (facts.parent / "locomo10.json").write_text(json.dumps(locomo))
     yield
     for name, module in list(sys.modules.items()):
-        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
             del sys.modules[name]
 
 

@@ -28,8 +28,10 @@ def download(**given: Any) -> int:
     for credit in dict.fromkeys(file.credit for file in files):
         say(*credit.split("\n"))
     for file in files:
-        for each in filter(None, (file.needs, file)):
-            path = _download(each, options.output_dir, options.base_url)
+        folder = options.output_dir / file.folder
+        for each in file.with_needs:
+            _download(each, folder, options.base_url)
+        path = folder if file.folder else folder / file.file_name
         say(f"  Use --dataset-type {file.dataset_type} --dataset-path {shlex.quote(str(path))}")
     return 0
 
@@ -44,9 +46,9 @@ def _official_file(name: str) -> OfficialFile:
     return file
 
 
-def _download(file: OfficialFile, folder: Path, base_url: str | None) -> Path:
+def _download(file: OfficialFile, folder: Path, base_url: str | None) -> None:
     console = Console(stderr=True)
-    say(f"{file.file_name} ({file.size / 1e6:,.0f} MB)")
+    say(f"{file.file_name} ({file.size / 1e6:,.1f} MB)")
     with bars.Progress(
         bars.BarColumn(),
         bars.DownloadColumn(),
@@ -61,7 +63,6 @@ def _download(file: OfficialFile, folder: Path, base_url: str | None) -> Path:
     if fetched.displaced:
         say(f"  The file that was there is not the official one. It is now {fetched.displaced}.")
     say(f"  {'Downloaded' if fetched.downloaded else 'Already there'}; SHA-256 verified.")
-    return fetched.path
 
 
 def make_questions(**given: Any) -> int:

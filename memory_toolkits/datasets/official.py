@@ -1,6 +1,6 @@
 """Where the benchmarks' authors publish their files, pinned by hash and, where known, revision."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -11,7 +11,12 @@ class OfficialFile:
     sha256: str
     base_url: str
     credit: str
-    needs: "OfficialFile | None" = None  # A file that has to lie beside it.
+    needs: tuple["OfficialFile", ...] = ()  # Files that have to lie beside it.
+    folder: str = ""  # Where the dataset is a folder of files, its name.
+
+    @property
+    def with_needs(self) -> tuple["OfficialFile", ...]:
+        return (*self.needs, self)
 
 
 _LOCOMO_URL = (
@@ -41,6 +46,39 @@ _PERSONAMEM_URL = (
 _PERSONAMEM_CREDIT = (
     "PersonaMem: Jiang et al., arXiv:2504.14225. Licence: MIT, copyright 2024 bowen-upenn."
 )
+_REALTALK_URL = (
+    "https://raw.githubusercontent.com/danny911kr/REALTALK/"
+    "b903e06a9770bf4e5fe9018c3e132889666d3b4a/data"
+)
+_REALTALK_CREDIT = (
+    "REALTALK: Lee et al., arXiv:2502.13270. These are real people's messages, "
+    "and the authors state no licence."
+)
+_REALTALK_CHATS = [
+    OfficialFile("REALTALK", f"Chat_{name}.json", size, sha256, _REALTALK_URL, _REALTALK_CREDIT)
+    for name, size, sha256 in (
+        ("1_Emi_Elise", 236_990,
+         "4e947998a751a1ba2c3710fc873b90fbcbc234fda7a5e4e75db2b762e0f25a36"),
+        ("2_Kevin_Elise", 228_327,
+         "4ac6e319c206731aa9a025c93325eb1edb43686cf39473f058c87ae7deb2d62a"),
+        ("3_Kevin_Paola", 231_570,
+         "10c9208016538cbe7a28aafa6cfd72587b072677964c36ec242159fdf58961f2"),
+        ("4_Emi_Paola", 232_501,
+         "80aa012ed6a918f5b317bd942b4d4811a158d27a6e07b7a5c6182994107a9367"),
+        ("5_Nicolas_Nebraas", 466_832,
+         "32dd7c45786b1a26861dc1574a1bb698a855196fd2ae3fc0c091f3c9ab2d6d06"),
+        ("6_Vanessa_Nicolas", 467_008,
+         "9d5ee072ab5a0667ef71d5644d7cd3a4c6777a1e6e2252bf306f310d982e40ac"),
+        ("7_Nebraas_Vanessa", 383_849,
+         "b5716bb093217980e747dec0d98996829b569febc09587a025efc6b79806e9ce"),
+        ("8_Akib_Muhhamed", 364_402,
+         "814f64ad7e8a46f0398f550fe84184e2ba495a292290b9ff96ffc95448280800"),
+        ("9_Fahim_Akib", 400_397,
+         "05b9b4331bf0e25a2a64dc89c404622c83a61ab5e7c935fb7d844449caf6dd39"),
+        ("10_Fahim_Muhhamed", 283_618,
+         "26135a9e3482f40bea4c71de570a2d994a361848111067e60587be1dd82a0127"),
+    )
+]  # fmt: skip
 
 
 def _longmemeval(file_name: str, size: int, sha256: str) -> OfficialFile:
@@ -81,6 +119,7 @@ OFFICIAL_FILES = {
         "https://huggingface.co/datasets/Mohammadta/BEAM/resolve/main/data",
         _BEAM_CREDIT,
     ),
+    "realtalk": replace(_REALTALK_CHATS[-1], needs=tuple(_REALTALK_CHATS[:-1]), folder="realtalk"),
     "personamem-32k": OfficialFile(
         "PersonaMem",
         "questions_32k.csv",
@@ -88,13 +127,15 @@ OFFICIAL_FILES = {
         "cccd34cf53e0bc4d9536c04cff5ca045156d9a4e227e83327112482840bbc93c",
         _PERSONAMEM_URL,
         _PERSONAMEM_CREDIT,
-        needs=OfficialFile(
-            "PersonaMem",
-            "shared_contexts_32k.jsonl",
-            5_613_210,
-            "217247ebfec9e8442fc53570c795ab69f21aad08745f7de78d9beab51b122d4a",
-            _PERSONAMEM_URL,
-            _PERSONAMEM_CREDIT,
+        needs=(
+            OfficialFile(
+                "PersonaMem",
+                "shared_contexts_32k.jsonl",
+                5_613_210,
+                "217247ebfec9e8442fc53570c795ab69f21aad08745f7de78d9beab51b122d4a",
+                _PERSONAMEM_URL,
+                _PERSONAMEM_CREDIT,
+            ),
         ),
     ),
 }

@@ -18,6 +18,7 @@ BUILT_IN = {
     "PersonaMem": "memory_toolkits.datasets.personamem:PersonaMem",
     "DialSim": "memory_toolkits.datasets.dialsim:DialSim",
     "DialSimOpen": "memory_toolkits.datasets.dialsim:DialSimOpen",
+    "REALTALK": "memory_toolkits.datasets.realtalk:REALTALK",
     "JSONL": "memory_toolkits.datasets.jsonl:JSONL",
 }
 _opening = threading.Lock()

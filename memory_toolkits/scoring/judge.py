@@ -16,6 +16,7 @@ _SCHEMAS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _MEANINGS = {"correct": 1.0, "yes": 1.0, "incorrect": 0.0, "wrong": 0.0, "no": 0.0}
 _MARK = re.compile(r"[01](\.0*)?|0?\.50*")
+_GRADE = re.compile(r"[01](\.0*)?|0?\.\d+")
 _WORD = re.compile(r"[^\W_]+")
 _CODE_FENCE = re.compile(r"```(?:json|\w+(?=\s*\n\s*[^`\s]))?(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -38,6 +39,10 @@ class Judge:
     def mark(self, role: str, **values: str) -> float:
         """As `verdict`, for a prompt that asks for a `score` of 1, 0.5 or 0."""
         return self._ask(role, values, "score", read_mark)
+
+    def grade(self, role: str, **values: str) -> float:
+        """As `mark`, for any `score` from 0 to 1."""
+        return self._ask(role, values, "score", read_grade)
 
     def _ask(
         self, role: str, values: dict[str, str], key: str, parse: Callable[[str], float]
@@ -84,11 +89,19 @@ def read_verdict(reply: str) -> float:
 
 def read_mark(reply: str) -> float:
     """Accept a JSON `score` or a lone number, of 1, 0.5 or 0."""
+    return _read_score(reply, _MARK, "of 1, 0.5 or 0")
+
+
+def read_grade(reply: str) -> float:
+    return _read_score(reply, _GRADE, "from 0 to 1")
+
+
+def _read_score(reply: str, form: re.Pattern[str], wanted: str) -> float:
     texts = map(str, _values(reply, "score"))
-    marks = {float(text) if _MARK.fullmatch(text) else None for text in texts}
-    if len(marks) != 1 or (mark := marks.pop()) is None:
-        raise ValueError(f"not a score of 1, 0.5 or 0: {reply[:120]!r}")
-    return mark
+    scores = {float(text) if form.fullmatch(text) else None for text in texts}
+    if len(scores) != 1 or (score := scores.pop()) is None:
+        raise ValueError(f"not a score {wanted}: {reply[:120]!r}")
+    return score
 
 
 def _values(reply: str, key: str) -> list[Any]:

@@ -5,4 +5,8 @@
 
 import lazy_loader
 
+from memory_toolkits.core import plugins as _plugins
+
+_plugins.IMPORTS.start()
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -69,6 +69,8 @@ def _add(group: argparse._ActionsContainer, option: Option, required: bool) -> N
     if not option.flag:
         nargs = ("+" if required else "*") if option.repeats else (None if required else "?")
         group.add_argument(option.keyword, nargs=nargs, metavar=option.metavar, **shown)
+    elif len(words := option.metavar.split()) > 1:
+        group.add_argument(option.flag, nargs=len(words), metavar=tuple(words), **shown)
     elif option.metavar:
         shown |= {"action": "append" if option.repeats else "store", "metavar": option.metavar}
         group.add_argument(option.flag, required=required, **shown)

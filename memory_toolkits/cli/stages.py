@@ -1,10 +1,16 @@
 """The commands that run stages and score answers."""
 
 import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from memory_toolkits.cli.commands import COMMANDS
 from memory_toolkits.cli.outcome import carry_out, show_result
 from memory_toolkits.cli.process import say
+from memory_toolkits.core.options import as_list
+from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.planning import commands
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.lightmem.construct import ConstructionPlan
@@ -20,6 +26,7 @@ from memory_toolkits.workflows.run import (
 )
 from memory_toolkits.workflows.score import ScoringPlan
 
+_SCRIPTS = {"search": "memory_search.py", "evaluate": "memory_evaluation.py"}
 _DEMO_OPENING = """Ranking four memory layers on a small model-written sample, with no key.
 The first run downloads two models (1.1 GB)."""
 _DEMO_READING = """
@@ -56,16 +63,46 @@ def run(**given: Any) -> int:
 
 
 def construct(**given: Any) -> int:
-    return carry_out(ConstructionPlan, commands.Construct.of(**given), show_result)
+    show = _with_next(lambda result: _command("search", given))
+    return carry_out(ConstructionPlan, commands.Construct.of(**given), show)
 
 
 def search(**given: Any) -> int:
-    return carry_out(SearchPlan, commands.Search.of(**given), show_result)
+    show = _with_next(
+        lambda result: _command("evaluate", {"search_results_path": result.files[0], **given})
+    )
+    return carry_out(SearchPlan, commands.Search.of(**given), show)
 
 
 def evaluate(**given: Any) -> int:
-    return carry_out(EvaluationPlan, commands.Evaluate.of(**given), show_result)
+    options = commands.Evaluate.of(**given)
+    show = _with_next(lambda result: ["memtk", "report", str(options.folder)])
+    return carry_out(EvaluationPlan, options, show)
 
 
 def score(**given: Any) -> int:
     return carry_out(ScoringPlan, commands.Score.of(**given), show_result)
+
+
+def _with_next(words: Callable[[Result], list[str]]) -> Callable[[Result, Progress], int]:
+    def show(result: Result, progress: Progress) -> int:
+        status = show_result(result, progress)
+        if result.ok:
+            say(f"Next: {shlex.join(words(result))}")
+        return status
+
+    return show
+
+
+def _command(name: str, given: dict[str, Any]) -> list[str]:
+    """As this one was started, with those of its flags that the next one takes. No key is shown."""
+    started = Path(sys.argv[0])
+    is_script = started.name in ("memory_construction.py", *_SCRIPTS.values())
+    words = ["python", str(started.with_name(_SCRIPTS[name]))] if is_script else ["memtk", name]
+    for each in COMMANDS[name].offered():
+        for value in as_list(given.get(each.keyword, [])):
+            text = str(value)
+            if each.keyword == "set" and "key" in text.partition("=")[0].lower().split("_"):
+                continue
+            words += [str(each.flag)] if value is True else [str(each.flag), redact(text)]
+    return words

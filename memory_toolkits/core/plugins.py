@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import sysconfig
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from traceback import extract_tb
@@ -17,7 +18,38 @@ from memory_toolkits.core.errors import (
     is_disk_full,
 )
 
+_HEAP_TYPE = 1 << 9  # Marks a class that was made while Python ran.
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class _ImportLog:
+    """Notes when modules are imported, which tells whether a file was edited afterwards.
+
+    It stands first among the import system's finders, and finds nothing.
+    """
+
+    def __init__(self) -> None:
+        self._started = time.time()
+        self._times: dict[str, float] = {}
+        self._repeated: set[str] = set()
+
+    def start(self) -> None:
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if target or name in self._times:
+            self._repeated.add(name)
+        self._times[name] = time.time()
+
+    def time_of(self, name: str) -> float:
+        return self._times.get(name, self._started)
+
+    def was_repeated(self, name: str) -> bool:
+        return name in self._repeated
+
+
+IMPORTS = _ImportLog()
 
 
 def describe_crash(error: BaseException) -> str:
@@ -64,6 +96,12 @@ def import_object(reference: str) -> Any:
         hint = did_you_mean(attribute, dir(module))
         raise InputError(f"Module '{module_name}' has no '{attribute}'.{hint}")
     return getattr(module, attribute)
+
+
+def is_homeless(kind: type) -> bool:
+    """A class that `type(...)` or `exec` made names a module of Python's own, which lacks it."""
+    is_made = kind.__module__ in ("abc", "builtins", "types") and kind.__flags__ & _HEAP_TYPE
+    return bool(is_made) and not hasattr(sys.modules[kind.__module__], kind.__name__)
 
 
 def resolve_plugin(

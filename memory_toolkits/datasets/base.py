@@ -18,6 +18,7 @@ from memory_toolkits.scoring.rules import Rules
 
 UNCATEGORISED = "uncategorised"
 NOT_MENTIONED = "Not mentioned in the conversation."
+_DEV_SHARE = 0.3
 _KEPT_BYTES = 8 * 2**20  # A file this small is parsed once, and not again for every layer.
 
 # Fields that tell the formats apart.
@@ -34,7 +35,9 @@ class Outline(NamedTuple):
     id: str
     question_ids: tuple[str, ...]
     category: str  # The commonest among its questions.
+    categories: tuple[str, ...]  # Of each question.
     has_abstention: bool = False
+    adversarial: frozenset[str] = frozenset()  # Question ids.
 
 
 class Dataset(ABC):
@@ -79,6 +82,13 @@ class Dataset(ABC):
     def notes(self) -> list[str]:
         """Sentences that a reader of any row on this dataset must see."""
         return []
+
+    def dev_ids(self) -> set[str]:
+        """The trajectories of `--split dev`. Each id decides for itself, so a file may grow."""
+        places = {each.id: int(digest("split", each.id)[:8], 16) / 16**8 for each in self.outlines}
+        ids = sorted(places, key=places.__getitem__)
+        count = sum(place < _DEV_SHARE for place in places.values())
+        return set(ids[: min(max(count, 1), len(ids) - 1)])  # A small file still gets both parts.
 
     def read(self, path: Path) -> Sequence[Any] | RecordFile:
         """The records: by default, the objects of a JSON or JSON Lines file, read on demand."""
@@ -151,7 +161,9 @@ class Dataset(ABC):
             trajectory.id,
             tuple(question.id for question in trajectory.questions),
             max(categories, key=categories.__getitem__, default=UNCATEGORISED),
+            tuple(question.gold.category for question in trajectory.questions),
             any(q.gold.abstention and not q.adversarial for q in trajectory.questions),
+            frozenset(question.id for question in trajectory.questions if question.adversarial),
         )
 
     def _refuse_repeats(self, kind: str, ids_by_record: Iterable[Sequence[str]]) -> None:

@@ -15,12 +15,18 @@ from memory_toolkits.datasets.times import clock_time, in_time_order
 # The data's numbering. The paper lists the types in another order.
 CATEGORIES = ("multi_hop", "temporal", "open_domain", "single_hop", "adversarial")
 
+_DEV = {f"conv-{number}" for number in (26, 30, 41)}
+_TEST = {f"conv-{number}" for number in (42, 43, 44, 47, 48, 49, 50)}
 _TURN_ID = re.compile(r"D:?(\d{1,9}):(\d{1,9})", re.IGNORECASE)
 
 
 class LoCoMo(Dataset):
     rules = LOCOMO
     sample = Path(__file__).with_name("samples") / "locomo.json"
+
+    def dev_ids(self) -> set[str]:
+        is_official = any(outline.id in _DEV | _TEST for outline in self.outlines)
+        return set(_DEV) if is_official else super().dev_ids()
 
     def parse(self, record: dict[str, Any], index: int) -> Trajectory:
         sample = Record(record)

@@ -85,7 +85,7 @@ class LongMemEval(Dataset):
                 head = Record(records.peek(index))
                 id_ = head.get("question_id").text()
                 question_type = head.get("question_type").choice(QUESTION_TYPES)
-                return Outline(id_, (id_,), question_type, _is_abstention(id_))
+                return Outline(id_, (id_,), question_type, (question_type,), _is_abstention(id_))
         return super()._outline(index)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.core.plugins import resolve_plugin
+from memory_toolkits.core.plugins import is_homeless, resolve_plugin
 from memory_toolkits.core.user_files import read_json, read_toml
 from memory_toolkits.core.validation import validate
 from memory_toolkits.inference_utils.models import Models
@@ -38,14 +38,27 @@ BUILT_IN = {
 _ALIASES = {"Mem0": "MemZero", "Mem0Graph": "MemZeroGraph"}
 
 
-def find_layer(name: str) -> tuple[str, type[MemoryLayer[Any]]]:
-    """The proper name and the class of a built-in layer, an entry point or `module:Class`."""
-    proper_name, found = resolve_plugin(name, "layer", BUILT_IN, ENTRY_POINT_GROUP, _ALIASES)
+def find_layer(name: str | type) -> tuple[str, type[MemoryLayer[Any]]]:
+    """The proper name and class of a built-in layer, an entry point, `module:Class` or a class."""
+    if isinstance(name, str):
+        proper_name, found = resolve_plugin(name, "layer", BUILT_IN, ENTRY_POINT_GROUP, _ALIASES)
+    else:
+        proper_name, found = _name_of(name), name
+        name = proper_name
     if not (isinstance(found, type) and issubclass(found, MemoryLayer)):
         raise InputError(f"'{name}' is not a subclass of memory_toolkits.MemoryLayer.")
     if missing := sorted(found.__abstractmethods__):
         raise InputError(f"Layer '{name}' does not implement {', '.join(missing)}.")
     return proper_name, found
+
+
+def _name_of(layer: type) -> str:
+    """The one that a command line would give it, so that both share their work."""
+    for name, reference in BUILT_IN.items():
+        module, _, attribute = reference.partition(":")
+        if layer.__name__ == attribute and f"{layer.__module__}.".startswith(f"{module}."):
+            return name
+    return f"{'__main__' if is_homeless(layer) else layer.__module__}:{layer.__name__}"
 
 
 def read_config_file(path: Path) -> dict[str, Any]:

@@ -15,6 +15,7 @@ class _SearchRecord(Document):
 def describe_search(search: Search, selection: Selection) -> RunResult:
     build, dataset = search.build, selection.dataset
     histories = (dataset.load(index).turns for index in selection.indices)
+    code = build.source, build.preprocessing and build.preprocessing.source
     notes = [*build.layer.caveats(build.config), *dataset.notes()]
     if dataset.sample and dataset.path.absolute() == dataset.sample.absolute():
         notes.append("The bundled sample is model-written: it shows the pipeline, not a ranking.")
@@ -30,7 +31,8 @@ def describe_search(search: Search, selection: Selection) -> RunResult:
         settings=search.settings,
         provenance={
             "dataset_file": dataset.path.name,
-            "trajectories_in_file": len(dataset),
+            **search.asked.provenance(dataset),
+            **({"code": digest(code)[:8]} if any(code) else {}),
             "build_id": build.id,
             **({"repeat": build.repeat} if build.repeat > 1 else {}),
             "layer_version": build.layer.version,

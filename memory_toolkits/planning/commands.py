@@ -54,7 +54,7 @@ class Run(Experiment):
     runs, and --num-workers to --max-concurrency.
     """
 
-    takes = (*_LAYERS, "repeats", *_BUILDING, *_SEARCHING, EvaluationOptions)
+    takes = (*_LAYERS, "label", "sweep", "repeats", *_BUILDING, *_SEARCHING, EvaluationOptions)
 
     experiment: Path | None = argument(None, "EXPERIMENT.toml", "holds options; flags override it")
 
@@ -95,7 +95,7 @@ class Search(_Single):
     working directory, and --num-workers to 4.
     """
 
-    takes = (*_LAYERS, "strict", *_SEARCHING)
+    takes = (*_LAYERS, "label", "strict", *_SEARCHING)
     needs = ("layers", *_DATASET)
 
 
@@ -156,14 +156,21 @@ def _as_limits(given: Any) -> Any:
 
 
 class Compare(Options):
-    """Show what changed between two output folders, or gate a change in CI."""
+    """Show what changed between two output folders or two rows, or gate a change in CI."""
 
     base: UserPath = argument(..., "BASE", "the --output-dir of the earlier run")
-    new: UserPath = argument(..., "NEW", "that of the later one")
+    new: UserPath | None = argument(None, "NEW", "that of the later one")
+    rows: tuple[str, str] | None = option(None, "A B", "two rows of BASE, by label or id")
     max_drop: Annotated[dict[str, float], BeforeValidator(_as_limits)] = option(
         {}, "METRIC=X", "fail if it falls by more, or a row is incomplete or doubted; repeatable"
     )
     all_questions: bool = switch("print every question that flipped")
+
+    @model_validator(mode="after")
+    def _has_two_sides(self) -> Self:
+        if not (self.new or self.rows):
+            raise InputError("Give a second folder, or two rows of this one with --rows A B.")
+        return self
 
 
 class Remove(Options):

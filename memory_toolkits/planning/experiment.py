@@ -33,7 +33,7 @@ from memory_toolkits.inference_utils.settings import GatewaySettings
 class LayerEntry(Options):
     """One layer of an experiment. Each combination of `sweep` values becomes a row."""
 
-    memory_type: str
+    memory_type: str | type
     config_path: UserPath | None = None
     label: str | None = None
     settings: dict[str, Any] = Field(default_factory=dict, repr=False)
@@ -41,7 +41,7 @@ class LayerEntry(Options):
 
 
 def _as_entry(value: Any) -> Any:
-    entry = {"memory_type": value} if isinstance(value, str) else value
+    entry = {"memory_type": value} if isinstance(value, str | type) else value
     return validate(LayerEntry, entry, "layers") if isinstance(entry, dict) else entry
 
 
@@ -57,10 +57,30 @@ def _as_settings(given: Any) -> dict[str, Any]:
     return as_pairs(given, "--set takes KEY=VALUE.", _setting)
 
 
+def _with_commas(given: Any) -> list[Any]:
+    parts = (each.split(",") if isinstance(each, str) else [each] for each in as_list(given))
+    return [each.strip() if isinstance(each, str) else each for part in parts for each in part]
+
+
+def _as_sweeps(given: Any) -> dict[str, Any]:
+    """A value that has a comma of its own is given in a JSON list."""
+    usage = "--sweep takes KEY=VALUE,VALUE."
+    sweeps = as_pairs(given, usage, lambda text: _setting(text) if text[:1] == "[" else text)
+    for key, values in sweeps.items():
+        if isinstance(values, str):
+            sweeps[key] = [*map(_setting, filter(None, _with_commas(values)))]
+        if sweeps[key] in ([], ()):
+            raise InputError(usage)
+    return sweeps
+
+
 def _usable_k(k: int) -> int:
     if k < 1 and k != -1:
         raise ValueError("should be at least 1, or -1 for all")
     return k
+
+
+_K = Annotated[int, AfterValidator(_usable_k)]
 
 
 class LayerOptions(Options):
@@ -83,9 +103,12 @@ class DatasetOptions(Options):
         "LoCoMo", "NAME", "LoCoMo, LongMemEval, BEAM, PersonaMem, DialSim, JSONL or a plug-in"
     )
     dataset_path: UserPath | None = option(None, "FILE", "a file, or the word sample")
+    split: Literal["dev", "test"] | None = option(
+        None, "NAME", "dev or test: a fixed part of the trajectories"
+    )
     sample_size: PositiveInt | None = option(None, "N", "a random sample of N trajectories")
     stratified: bool = switch("keep the question types' shares in that sample")
-    seed: int = option(42, "N", "for the sample")
+    seed: int = option(42, "N", "for the samples")
     start_idx: NonNegativeInt = option(0, "N", "the first trajectory, from 0, after sampling")
     end_idx: int | None = option(None, "N", "the one after the last")
     trajectories: OneOrMore[str] = option([], "ID", "only this one; repeatable", flag="trajectory")
@@ -102,6 +125,12 @@ class QuestionOptions(Options):
     heading = "questions"
 
     max_questions: PositiveInt | None = option(None, "N", "the first N of each trajectory")
+    categories: OneOrMore[str] = option(
+        [], "NAME", "only questions of this category; repeatable", flag="category"
+    )
+    sample_questions: PositiveInt | None = option(
+        None, "N", "a random sample of N in all, in the categories' proportions"
+    )
     include_adversarial: bool = switch("also take LoCoMo's category 5")
 
 
@@ -148,9 +177,13 @@ class Experiment(
         [], "NAME", "a layer; repeatable in a run", flag="memory_type"
     )
     repeats: int = option(1, "N", "independent runs, as one row", ge=1, le=100)
-    top_k: OneOrMore[Annotated[int, AfterValidator(_usable_k)]] = option(
-        [10], "K", "ranked memories", min_length=1
+    top_k: Annotated[list[_K], BeforeValidator(_with_commas)] = option(
+        [10], "K", "ranked memories; in a run, 5,10 gives a row for each", min_length=1
     )
+    sweep: Annotated[dict[str, Any], BeforeValidator(_as_sweeps)] = option(
+        {}, "[LAYER.]KEY=A,B", "a row for each value of a layer setting; repeatable", repr=False
+    )
+    label: str | None = option(None, "TEXT", "the row's name, for one layer")
     strict: bool = switch("stop if a memory is missing; else its questions fail")
     prompts_dir: UserPath | None = option(None, "DIR", "prompt files that replace built-in ones")
     output_dir: UserPath | None = option(None, "DIR", "for results and the workspace")
@@ -202,14 +235,16 @@ class Experiment(
             changes["layers"] = [each for name in as_list(named) for each in self._entries(name)]
         changes["models"] = self.models | read_model_tables(changes.get("models") or {})
         changes["set"] = self.set | _as_settings(changes.get("set"))
+        changes["sweep"] = self.sweep | _as_sweeps(changes.get("sweep"))
         return given | changes
 
     def _entries(self, name: Any) -> list[Any]:
         """A named layer keeps the entries that the experiment has for it."""
         from memory_toolkits.layers.registry import find_layer
 
-        wanted = isinstance(name, str) and find_layer(name)[0]
-        return [each for each in self.layers if find_layer(each.memory_type)[0] == wanted] or [name]
+        wanted = isinstance(name, str | type) and find_layer(name)[0]
+        own = [each for each in self.layers if find_layer(each.memory_type)[0] == wanted]
+        return [each.model_copy(update={"memory_type": name}) for each in own] or [name]
 
     def for_each(self, role: Literal["llm_model", "qa_model"]) -> list[Self]:
         """A copy for each of the role's models."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.errors import InputError, did_you_mean
+from memory_toolkits.core.options import as_list
 from memory_toolkits.core.validation import respell_keys
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.models import Models
@@ -50,19 +51,24 @@ def layer_choices(experiment: Experiment) -> list[LayerChoice]:
     if not experiment.layers:
         raise InputError("Name a memory layer with --memory-type.")
     found = [(entry, *find_layer(entry.memory_type)) for entry in _with_configs(experiment)]
-    overrides = share_overrides(experiment.set, {name: layer for _, name, layer in found})
+    if experiment.label and len(found) > 1:
+        raise InputError("--label names the row of one layer. Give the layers labels in a file.")
+    layers = {name: layer for _, name, layer in found}
+    overrides = share_overrides(experiment.set, layers)
+    sweeps = share_overrides(experiment.sweep, layers, "--sweep")
+    codes = {layer: source_digest(layer, experiment.folder) for _, _, layer in found}
     return [
         LayerChoice(
             name,
             layer,
             settings,
             str(entry.config_path or name),
-            entry.label,
+            experiment.label or entry.label,
             experiment.known_models(),
-            source_digest(layer, experiment.folder),
+            codes[layer],
         )
         for entry, name, layer in found
-        for settings in _sweep_points(experiment, entry, layer, overrides[name])
+        for settings in _sweep_points(experiment, entry, layer, overrides[name], sweeps[name])
     ]
 
 
@@ -79,7 +85,7 @@ def _with_configs(experiment: Experiment) -> list[LayerEntry]:
 
 
 def share_overrides(
-    overrides: Mapping[str, Any], layers: Mapping[str, type[MemoryLayer[Any]]]
+    overrides: Mapping[str, Any], layers: Mapping[str, type[MemoryLayer[Any]]], flag: str = "--set"
 ) -> dict[str, dict[str, Any]]:
     """A `--set` goes to the layer that it names, or to all that have such a setting."""
     shares: dict[str, dict[str, Any]] = {name: {} for name in layers}
@@ -94,14 +100,15 @@ def share_overrides(
     for key, value in flat.items():
         target, _, setting = key.rpartition(".")
         setting = setting.strip().casefold().replace("-", "_")
-        named = [find_layer(target)[0]] if target else list(layers)
+        named = [name for name in layers if target in ("", name, name.rpartition(":")[2])]
+        named = named or [find_layer(target)[0]]
         if named[0] not in layers:
-            raise InputError(f"--set {key}: {named[0]} is not among the layers being run.")
+            raise InputError(f"{flag} {key}: {named[0]} is not among the layers being run.")
         fields = {name: layers[name].config_class.model_fields for name in named}
         takers = [name for name in named if setting in fields[name]]
         if not takers:
             hint = did_you_mean(setting, itertools.chain(*fields.values()))
-            raise InputError(f"--set: '{setting}' is no setting of {' or '.join(named)}.{hint}")
+            raise InputError(f"{flag}: '{setting}' is no setting of {' or '.join(named)}.{hint}")
         for name in takers:
             if target or setting not in shares[name]:
                 shares[name][setting] = value
@@ -113,15 +120,17 @@ def _sweep_points(
     entry: LayerEntry,
     layer: type[MemoryLayer[Any]],
     overrides: Mapping[str, Any],
+    sweeps: Mapping[str, Any],
 ) -> Iterator[dict[str, Any]]:
     files = [entry.config_path] if entry.config_path else []
     shared = {"llm_model": experiment.llm_model, "embedder": experiment.embedder}
     if experiment.prompts_dir and issubclass(layer.config_class, PromptedConfig):
         shared["prompts_dir"] = str(experiment.prompts_dir)
     sweep = {key: values for key, values in entry.sweep.items() if key not in overrides}
+    sweep |= {key: as_list(values) for key, values in sweeps.items()}
     for values in itertools.product(*sweep.values()):
         point = dict(zip(sweep, values, strict=True))
-        yield merged_settings(layer, files, shared, entry.settings, point, overrides)
+        yield merged_settings(layer, files, shared, entry.settings, overrides, point)
 
 
 def merged_settings(

@@ -1,7 +1,7 @@
 """What each stage is asked to do, and the ids that say when two such requests are the same."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from memory_toolkits.core.results import Terms
 from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.core.types import Question, Trajectory, as_stored
 from memory_toolkits.datasets import Dataset
+from memory_toolkits.datasets.selection import QuestionChoice
 from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.inference_utils.model_spec import ModelSpec, id_of
 from memory_toolkits.inference_utils.providers.presets import needs_responses
@@ -116,8 +117,7 @@ class Search:
 
     build: Build
     top_k: int
-    max_questions: int | None = None
-    include_adversarial: bool = False
+    asked: QuestionChoice = field(default_factory=QuestionChoice)
     label: str | None = None
     own_answers: bool = False  # Whether the layer is also asked to answer.
 
@@ -131,8 +131,7 @@ class Search:
             **config.settings_for(Affects.SEARCH),
             **({"message_preprocessor": preprocessing.reference} if preprocessing else {}),
             "top_k": self.top_k,
-            "max_questions": self.max_questions,
-            "include_adversarial": self.include_adversarial,
+            **self.asked.settings,
         }
 
     @cached_property
@@ -144,7 +143,7 @@ class Search:
         suffix = self.build.layer.label_suffix(self.build.config).strip()
         if suffix and not suffix.startswith("("):
             suffix = f"({suffix})"
-        return f"{self.label or self.build.name} {suffix}".strip()
+        return f"{self.label or self.build.name.removeprefix('__main__:')} {suffix}".strip()
 
     def repeated(self, repeat: int) -> "Search":
         return (
@@ -154,8 +153,7 @@ class Search:
         )
 
     def questions(self, trajectory: Trajectory) -> list[Question]:
-        asked = [q for q in trajectory.questions if self.include_adversarial or not q.adversarial]
-        return asked[: self.max_questions]
+        return self.asked.of(trajectory)
 
 
 @dataclass(frozen=True)
@@ -216,6 +214,7 @@ class Selection:
     indices: list[int]
     start: int
     end: int  # Clamped, as the toolkit's file names have it.
+    asked: QuestionChoice
 
 
 @dataclass(frozen=True)

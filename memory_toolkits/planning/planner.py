@@ -6,9 +6,10 @@ from pathlib import Path
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.plugins import import_object
 from memory_toolkits.datasets import open_dataset, select
+from memory_toolkits.datasets.selection import QuestionChoice, find_categories
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.layers.interface.config import LayerConfig
-from memory_toolkits.planning.experiment import DatasetOptions, Experiment
+from memory_toolkits.planning.experiment import DatasetOptions, Experiment, QuestionOptions
 from memory_toolkits.planning.layer_choices import layer_choices, require_llm
 from memory_toolkits.planning.plan import (
     Build,
@@ -32,11 +33,12 @@ def plan_preprocessing(experiment: Experiment) -> Preprocessing | None:
     return Preprocessing(reference, source_digest(function, experiment.folder))
 
 
-def plan_searches(experiment: Experiment, build: Build, label: str | None) -> list[Search]:
+def plan_searches(
+    experiment: Experiment, build: Build, label: str | None, selection: Selection
+) -> list[Search]:
     answers = build.answers_itself and not experiment.retrieval_only
     return [
-        Search(build, k, experiment.max_questions, experiment.include_adversarial, label, answers)
-        for k in dict.fromkeys(experiment.top_k)
+        Search(build, k, selection.asked, label, answers) for k in dict.fromkeys(experiment.top_k)
     ]
 
 
@@ -97,6 +99,7 @@ def plan_selection(experiment: DatasetOptions) -> Selection:
     dataset = open_dataset(experiment.dataset_type, path)
     indices = select(
         dataset,
+        split=experiment.split,
         sample_size=experiment.sample_size,
         seed=experiment.seed,
         stratified=experiment.stratified,
@@ -111,7 +114,18 @@ def plan_selection(experiment: DatasetOptions) -> Selection:
                 hint = did_you_mean(name, ids)
                 raise InputError(f"No selected trajectory of {dataset.path} is '{name}'.{hint}")
         indices = [index for name, index in ids.items() if name in wanted]
-    return Selection(experiment.dataset_type, dataset, indices, start, end)
+    asked = QuestionChoice(split=experiment.split)
+    if isinstance(experiment, QuestionOptions):
+        categories = tuple(sorted({*find_categories(dataset, experiment.categories)}))
+        limits = experiment.max_questions, experiment.include_adversarial
+        asked = QuestionChoice(*limits, experiment.split, categories)
+        if size := experiment.sample_questions:
+            asked = asked.sampled([dataset.outlines[n] for n in indices], size, experiment.seed)
+        if size or categories:  # No memory is built that nothing would be asked of.
+            indices = [index for index in indices if asked.in_outline(dataset.outlines[index])]
+        if not indices:
+            raise InputError(f"The selected part of {dataset.path} has no such questions.")
+    return Selection(experiment.dataset_type, dataset, indices, start, end, asked)
 
 
 def plan_runs(experiment: Experiment) -> list[Plan]:
@@ -130,15 +144,16 @@ def _plan_run(experiment: Experiment) -> Plan:
     preprocessing = plan_preprocessing(experiment)
     builds: dict[str, tuple[Build, dict[str, Search]]] = {}
     merged: list[ModelSpec] = []
-    for choice in layer_choices(experiment):
-        build = choice.build(preprocessing)
+    chosen = [(choice.build(preprocessing), choice.label) for choice in layer_choices(experiment)]
+    for build, _ in chosen:
         require_llm(build, searching=True)
+    selection = plan_selection(experiment)
+    for build, label in chosen:
         merged += build.models(searching=True) if build.id in builds else []
-        for first in plan_searches(experiment, build, choice.label):
+        for first in plan_searches(experiment, build, label, selection):
             for search in map(first.repeated, range(1, experiment.repeats + 1)):
                 searches = builds.setdefault(search.build.id, (search.build, {}))[1]
                 searches.setdefault(search.id, search)
-    selection = plan_selection(experiment)
     rules, configs = selection.dataset.rules, [build.config for build, _ in builds.values()]
     evaluations: dict[str, Evaluation] = {}
     for cell in experiment.for_each("qa_model"):

@@ -1,4 +1,4 @@
-"""What changed between two folders' results, and whether that is within a limit."""
+"""What changed between two folders' results or two rows, and whether that is within a limit."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.results import QuestionResult, RunResult
 from memory_toolkits.core.storage import digest
 from memory_toolkits.report.caveats import BASIS_TITLES
+from memory_toolkits.report.labels import differences
 from memory_toolkits.report.leaderboard import Leaderboard
 from memory_toolkits.report.pooling import pool_runs
 from memory_toolkits.report.rows import Row
@@ -49,9 +50,10 @@ class Changes:
 
 
 class _Side:
-    def __init__(self, runs: Sequence[RunResult]) -> None:
+    def __init__(self, runs: Sequence[RunResult], only: str | None) -> None:
         self.runs = {pool.mean.run_id: pool.mean for pool in pool_runs(runs)}
         rows = Leaderboard(runs).rows
+        rows = [self._named(rows, only)] if only is not None else rows
         by_age = sorted(rows, key=lambda row: row.provenance.get("last_run", ""))
         # An edit to code, prompts or data leaves the earlier row in the folder.
         current = {self._place(row): row.run_id for row in by_age}
@@ -60,6 +62,16 @@ class _Side:
         self.newest = [
             row for row in self.rows if row.provenance.get("invocation") == commands[_subject(row)]
         ]
+
+    def _named(self, rows: Sequence[Row], name: str) -> Row:
+        found = [row for row in rows if name in (row.run_id, row.label)] or [
+            row for row in rows if name.casefold() == self.runs[row.run_id].label.casefold()
+        ]
+        if len(found) != 1:
+            listed = "".join(f"\n  {row.run_id}  {row.screen_label}" for row in found or rows)
+            problem = "Several rows are" if found else "No row is"
+            raise InputError(f"{problem} called '{name}'. Give one of these ids or labels:{listed}")
+        return found[0]
 
     def _place(self, row: Row) -> str:
         return digest(_subject(row), self.runs[row.run_id].label, row.settings)
@@ -70,9 +82,14 @@ class _Side:
 
 
 def compare_runs(
-    base_runs: Sequence[RunResult], new_runs: Sequence[RunResult], max_drop: Mapping[str, float]
+    base_runs: Sequence[RunResult],
+    new_runs: Sequence[RunResult],
+    max_drop: Mapping[str, float],
+    names: tuple[str, str] | None = None,
 ) -> Changes:
-    base, new, found = _Side(base_runs), _Side(new_runs), Changes()
+    """`names` are the labels or ids of one row on each side. Without them, rows are paired up."""
+    first, second = names or (None, None)
+    base, new, found = _Side(base_runs, first), _Side(new_runs, second), Changes()
     known = {name.casefold(): name for row in base.rows for name in row.samples}
     for name in max_drop:
         if name.casefold() not in known:
@@ -82,6 +99,10 @@ def compare_runs(
             )
     limits = {known[name.casefold()]: limit for name, limit in max_drop.items()}
     pairs, gone, left_over = _pair(base.rows, new.newest)
+    if names:
+        pairs, gone, left_over = [(base.rows[0], new.rows[0])], [], []
+        differing = ", ".join(differences(*(s.runs[s.rows[0].run_id] for s in (base, new))))
+        found.notes += [f"The two rows differ in {differing}."] if differing else []
     compared = {_subject(row) for _, row in pairs}
     older_pairs, gone, added = _pair(gone, [row for row in new.rows if row not in new.newest])
     pairs += older_pairs

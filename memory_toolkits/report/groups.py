@@ -82,6 +82,7 @@ def form_groups(rows: Sequence[Row], runs: dict[str, RunResult]) -> list[Group]:
         ranked = [row for row in ordered if _is_ranked(row, metric)]
         for row in ordered:
             row.group = number
+        _mark_newest(ordered)
         _assign_ranks(ranked, metric)
         comparisons = _compare([*combinations(ranked, 2)], runs, metric)
         controls = [row for row in ordered if row.control and row.status != "incomplete"]
@@ -148,6 +149,14 @@ def _order(row: Row, metric: str) -> tuple[object, ...]:
 def _rounded(row: Row, metric: str) -> float:
     """The order of summation must not decide a rank."""
     return round(row.metrics.get(metric) or 0.0, 12)
+
+
+def _mark_newest(rows: Sequence[Row]) -> None:
+    by_age = sorted(rows, key=lambda row: row.provenance.get("last_run", ""))
+    for layer in {row.layer for row in rows}:
+        own = [(row, row.provenance.get("invocation")) for row in by_age if row.layer == layer]
+        for row, command in own if len({command for _, command in own}) > 1 else ():
+            row.newest = command == own[-1][1]
 
 
 def _assign_ranks(ranked: Sequence[Row], metric: str) -> None:

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from memory_toolkits.core.results import RunResult
+from memory_toolkits.core.storage import digest
 from memory_toolkits.report.formatting import setting
 from memory_toolkits.report.scores import expected_questions
 
@@ -38,6 +39,9 @@ def _distinguishing_marks(runs: Sequence[RunResult]) -> list[list[str]]:
         return [[]]
     models = [run.terms.model_dump(include={"qa_model", "judge_model"}) for run in runs]
     columns = _differing([run.settings | each for run, each in zip(runs, models, strict=True)])
+    # A score may be owed to an edit, so that is named even where settings tell the rows apart.
+    if len({run.provenance.get("code") for run in runs} - {None}) > 1:
+        columns["code"] = [setting(run.provenance.get("code")) for run in runs]
     for name, values in _differing(list(map(_last_resorts, runs))).items():
         kinds = len(set(zip(*columns.values(), strict=True)))
         if len(set(zip(*columns.values(), values, strict=True))) > kinds:
@@ -61,4 +65,21 @@ def _differing(traits: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
 
 def _last_resorts(run: RunResult) -> dict[str, Any]:
     digests = {name: value[:8] for name, value in run.terms if value and "_model" not in name}
-    return {"questions": len(expected_questions(run)), **digests}
+    return {"questions": len(expected_questions(run)), **digests, **_origin(run)}
+
+
+def _origin(run: RunResult) -> dict[str, Any]:
+    identity = run.provenance.get("layer_identity") or {}
+    return {
+        "code": run.provenance.get("code"),
+        "version": run.provenance.get("layer_version"),
+        **{name: digest(value)[:8] for name, value in identity.items()},
+    }
+
+
+def differences(first: RunResult, second: RunResult) -> list[str]:
+    """All that is known to differ between two runs, besides their terms."""
+    traits = [{"layer": run.layer, **_origin(run), **run.settings} for run in (first, second)]
+    if first.layer != second.layer:  # One's own settings say nothing of the other.
+        traits = [{n: v for n, v in t.items() if all(n in o for o in traits)} for t in traits]
+    return [f"{name} ({a}, then {b})" for name, (a, b) in _differing(traits).items()]

@@ -4,7 +4,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from memory_toolkits.core.errors import FatalError
 from memory_toolkits.core.results import RunResult
@@ -16,6 +16,7 @@ from memory_toolkits.report.formats.hypotheses import (
     hypotheses,
     hypothesis_files,
 )
+from memory_toolkits.report.formats.notebook import notebook_html
 from memory_toolkits.report.formats.page import page
 from memory_toolkits.report.formats.paper import paper_tables
 from memory_toolkits.report.formats.plots import plot_files
@@ -83,20 +84,29 @@ class Leaderboard:
 
         return DataFrame(exports.flat_records(self.rows))
 
+    def questions_frame(self) -> "DataFrame":
+        """A pandas DataFrame of the lines of questions.jsonl, with a column for each metric."""
+        from pandas import DataFrame
+
+        scored = ((line.pop("metrics"), line) for line in self._questions())
+        return DataFrame([line | (metrics | line) for metrics, line in scored])
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self._groups)
+
+    def _questions(self) -> Iterator[dict[str, Any]]:
+        for row in self.rows:
+            for repeat, run in enumerate(self._pools[row.run_id].repeats, start=1):
+                yield from exports.question_lines(row, run, repeat)
+
     def _files(self) -> Iterator[tuple[str, bytes | str]]:
-        questions = (
-            line
-            for row in self.rows
-            for repeat, run in enumerate(self._pools[row.run_id].repeats, start=1)
-            for line in exports.question_lines(row, run, repeat)
-        )
         for_papers = paper_tables(self._groups, self._runs)
         answer_files = hypothesis_files(self.rows, self._runs)
         yield "leaderboard.json", exports.leaderboard_json(self._groups, answer_files)
         yield "leaderboard.md", documents.markdown(self._groups, for_papers)
         yield "leaderboard.csv", exports.leaderboard_csv(self.rows)
         yield "leaderboard.tex", documents.latex(self._groups, for_papers)
-        yield "questions.jsonl", exports.json_lines(questions)
+        yield "questions.jsonl", exports.json_lines(self._questions())
         yield "report.html", page(self._groups, self._runs, self._faulty)
         for run_id, name in answer_files.items():
             yield name, exports.json_lines(hypotheses(self._runs[run_id]))

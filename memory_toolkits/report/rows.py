@@ -36,6 +36,7 @@ class Row:
     group: int = 1
     rank: int | None = None
     ties: str | None = None  # Rows of a group that share a letter cannot be told apart.
+    newest: bool = False  # Its group has rows of its layer from earlier commands.
     settings: dict[str, Any]
     terms: dict[str, str | None]
     status: Status
@@ -84,6 +85,11 @@ class Row:
     @property
     def marked_label(self) -> str:
         return f"{self.label} ({', '.join(self.marks)})" if self.marks else self.label
+
+    @property
+    def screen_label(self) -> str:
+        """Not for a paper, to which the order of the runs is nothing."""
+        return self.marked_label + " (newest)" * self.newest
 
 
 def summarise(
@@ -171,11 +177,27 @@ def _notes(run: RunResult) -> list[str]:
         notes.append(f"Covers {covered:,} of the file's {in_file:,} histories.")
     if (most := run.settings.get("max_questions") or -1) in map(len, run.expected.values()):
         notes.append(f"Only the first {most:,} questions of each history, which is no fair sample.")
+    if size := run.settings.get("sample_questions"):
+        notes.append(f"A random sample of {size:,} questions.")
+    notes += _composition(run)
     costs = (each for trajectory in run.trajectories for each in trajectory.stages.items())
     if unreported := dict.fromkeys(stage for stage, cost in costs if cost.unreported):
         stages = ", ".join(unreported)
         notes.append(f"Its cost is unknown, as the service did not report its use in: {stages}.")
     return notes
+
+
+def _composition(run: RunResult) -> Iterator[str]:
+    """Of a row that leaves questions out, since categories differ in how hard they are."""
+    counts = Counter(question.category for _, question in results_of(run))
+    whole = Counter[str](run.provenance.get("categories_in_file", {}))
+    if counts and (whole or run.settings.get("max_questions")) and counts != whole:
+        shares = (
+            f"{name} {counts[name]:,} ({counts[name] / counts.total():.0%}"
+            + (f"; {whole[name] / whole.total():.0%} in the file)" if whole else ")")
+            for name in sorted(counts | whole)
+        )
+        yield f"Questions by category: {', '.join(shares)}."
 
 
 def _cuts(run: RunResult) -> dict[str, int]:

@@ -132,5 +132,5 @@ def with_standard_metrics(run: RunResult) -> RunResult:
 def besides_k(run: RunResult) -> str:
     """Equal for the points of one sweep over k."""
     settings = {name: value for name, value in run.settings.items() if name != "top_k"}
-    origin = [run.provenance.get(name) for name in ("layer_version", "layer_identity")]
+    origin = [run.provenance.get(name) for name in ("layer_version", "layer_identity", "code")]
     return digest(run.label, run.dataset, run.terms.model_dump(), settings, origin, run.expected)

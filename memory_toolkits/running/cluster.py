@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from memory_toolkits.core.errors import FatalError, MemtkError, import_extra
+from memory_toolkits.core.errors import FatalError, InputError, MemtkError, import_extra
 from memory_toolkits.planning.experiment import Experiment
+from memory_toolkits.planning.plugin_code import IN_MEMORY
 from memory_toolkits.running import cluster_worker
 from memory_toolkits.running.jobs import Job, JobOutcome
 from memory_toolkits.stages.runtime import Runtime
@@ -23,6 +24,12 @@ _SECONDS_BETWEEN_UPDATES = 1.0
 def run_on_cluster(settings: Experiment, jobs: Sequence[Job], runtime: Runtime) -> list[JobOutcome]:
     """Dask gives a dead worker's task to another, which resumes it from the journal."""
     distributed = import_extra("distributed", "cluster")
+    for build in (job.build for job in jobs):
+        if build.name.startswith("__main__:") or (build.source or "").startswith(IN_MEMORY):
+            raise InputError(
+                f"A cluster's workers import {build.name} from its file, and no file holds it as "
+                "it is here. Save it in a module, and restart Python."
+            )
     invocation = f"memtk-{uuid.uuid4().hex}"
     setup = cluster_worker.Setup(
         settings=settings,

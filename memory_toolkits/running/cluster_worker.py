@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.errors import FatalError, InputError, MemtkError
+from memory_toolkits.core.plugins import import_object
 from memory_toolkits.core.results import Usage
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.planning.experiment import Experiment
-from memory_toolkits.running.jobs import JobOutcome, run_job
+from memory_toolkits.planning.plugin_code import source_digest
+from memory_toolkits.running.jobs import Job, JobOutcome, run_job
 from memory_toolkits.running.opening import make_runtime, on_workers
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
@@ -54,9 +56,22 @@ def run_task(invocation: str, sealed: Sealed, requests: Any) -> JobOutcome | Mem
     try:
         runtime = _runtime(invocation, sealed, requests)
         job = pickle.loads(sealed.job)
+        _require_same_code(job, runtime.workspace.output_dir)
         return on_workers(runtime, lambda job: run_job(job, runtime), [job], 1)[0]
     except MemtkError as error:
         return type(error)(*(redact(str(part)) for part in error.args))
+
+
+def _require_same_code(job: Job, folder: Path) -> None:
+    """A worker outlives edits, and keeps the modules that it has imported."""
+    build = job.build
+    planned = [(build.layer, build.source)]
+    if build.preprocessing:
+        planned.append((import_object(build.preprocessing.reference), build.preprocessing.source))
+    if any(source_digest(code, folder) != source for code, source in planned):
+        raise InputError(
+            f"A worker has other code for {build.name} than this command. Restart the workers."
+        )
 
 
 def report(invocation: str) -> Report | None:

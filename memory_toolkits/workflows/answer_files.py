@@ -10,7 +10,6 @@ from memory_toolkits.core.types import Question
 from memory_toolkits.core.user_files import iter_records
 from memory_toolkits.datasets import Dataset
 from memory_toolkits.datasets.fields import FieldError, Record
-from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.plan import Selection
 from memory_toolkits.scoring.judge import read_verdict
 
@@ -21,17 +20,10 @@ ItemT = TypeVar("ItemT")
 _MOST_EXAMPLES = 3
 
 
-def selected_questions(selection: Selection, experiment: Experiment) -> dict[str, list[Question]]:
+def selected_questions(selection: Selection) -> dict[str, list[Question]]:
     """By trajectory id: the questions that a run with these flags would ask."""
-    chosen = {}
-    for trajectory in map(selection.dataset.load, selection.indices):
-        asked = [
-            question
-            for question in trajectory.questions
-            if experiment.include_adversarial or not question.adversarial
-        ]
-        if asked:
-            chosen[trajectory.id] = asked[: experiment.max_questions]
+    trajectories = map(selection.dataset.load, selection.indices)
+    chosen = {each.id: asked for each in trajectories if (asked := selection.asked.of(each))}
     if not chosen:
         raise InputError(f"The selected part of {selection.dataset.path} has no questions.")
     return chosen

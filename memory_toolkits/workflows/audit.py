@@ -80,7 +80,7 @@ class AuditPlan(CommandPlan[JudgeAudit]):
         selection = plan_selection(options)
         dataset = selection.dataset
         prompts = dataset.rules.load_prompts(options.prompts_dir)
-        by_trajectory = selected_questions(selection, options)
+        by_trajectory = selected_questions(selection)
         selected = (question for asked in by_trajectory.values() for question in asked)
         questions = {q.id: q for q in selected if dataset.rules.judge_prompts(prompts, q, "")}
         if not questions:

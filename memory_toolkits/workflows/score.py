@@ -40,7 +40,7 @@ class ScoringPlan(StagePlan):
         path = options.predictions
         selection = plan_selection(options)
         predictions = read_predictions(path, selection.dataset, options.label)
-        dataset, questions = selection.dataset, selected_questions(selection, options)
+        dataset, questions = selection.dataset, selected_questions(selection)
         expected = {id_: [question.id for question in asked] for id_, asked in questions.items()}
         selected = dict.fromkeys(id_ for ids in expected.values() for id_ in ids)
         unknown = check_ids(path, predictions, dataset, selected)
@@ -61,8 +61,7 @@ class ScoringPlan(StagePlan):
         label = options.label or path.stem
         settings = {
             "predictions": digest(predictions)[:8],
-            "max_questions": options.max_questions,
-            "include_adversarial": options.include_adversarial,
+            **selection.asked.settings,
         }
         self._row = RunResult(
             run_id=digest("outside", label, dataset.name, settings, terms.identity())[:12],
@@ -75,7 +74,7 @@ class ScoringPlan(StagePlan):
             settings=settings,
             provenance={
                 "predictions_file": path.name,
-                "trajectories_in_file": len(dataset),
+                **selection.asked.provenance(dataset),
                 "invocation": new_invocation(),
             },
             notes=_notes(unknown, [id_ for id_, text in answers.items() if not text]),

@@ -60,7 +60,7 @@ def _markdown_table(table: Table, group: Group) -> list[str]:
     ]
     for index, row in enumerate(group.rows):
         cells = (column.cells[index].full_text for column in table.columns)
-        lines.append([tables.rank_text(row), _markdown_text(row.marked_label), *cells])
+        lines.append([tables.rank_text(row), _markdown_text(row.screen_label), *cells])
     return ["\n".join(f"| {' | '.join(line)} |" for line in lines), table.note]
 
 

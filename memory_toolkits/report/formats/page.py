@@ -63,7 +63,8 @@ def _figures(group: Group, groups: Sequence[Group]) -> dict[str, Any]:
         "metric": group.metrics[group.context_metric].title,
         "judged": group.main.measures == "correctness",
         "rows": [
-            {name: getattr(row, name) for name in ("run_id", "label", "rank", "marks", "doubts")}
+            {name: getattr(row, name) for name in ("run_id", "label", "rank", "doubts")}
+            | {"marks": row.marks + ["newest"] * row.newest}
             for row in group.rows
         ],
         "caveats": caveats(group, groups),

@@ -46,7 +46,7 @@ def _without_intervals(column: Column) -> Column:
 
 def _print_table(table: Table, group: Group, console: Console) -> None:
     labels = [
-        _text(row.marked_label, console, "red" if row.doubts else _STYLES[row.status])
+        _text(row.screen_label, console, "red" if row.doubts else _STYLES[row.status])
         for row in group.rows
     ]
     ranks = [tables.rank_text(row) for row in group.rows]

@@ -34,7 +34,9 @@ class SearchPlan(StagePlan):
         selection, workspace = plan_selection(options), Workspace(options.folder, create=False)
         build = latest_matching_build(workspace, choice, selection.dataset.digest) or build
         self._plan = Plan(
-            selection, [(build, plan_searches(options, build, None))], constructs=False
+            selection,
+            [(build, plan_searches(options, build, choice.label, selection))],
+            constructs=False,
         )
         self.models = self._plan.models()
 
@@ -65,7 +67,8 @@ class SearchPlan(StagePlan):
 def _file_name(plan: Search, selection: Selection, chosen: Sequence[str]) -> str:
     names = (plan.build.name, plan.build.config.llm_model or DEFAULT_MODEL, selection.dataset.name)
     stem = f"{'_'.join(map(safe_name, names))}_{plan.top_k}_{selection.start}_{selection.end}"
-    return f"{stem}_{safe_name('+'.join(chosen))}.json" if chosen else f"{stem}.json"
+    part = (plan.asked.settings.get(name, "") for name in ("split", "category", "sample"))
+    return "_".join([stem, *map(safe_name, filter(None, ["+".join(chosen), *part]))]) + ".json"
 
 
 def _require_memories(workspace: Workspace, plan: Search, selection: Selection) -> None:

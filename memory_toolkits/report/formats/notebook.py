@@ -1,0 +1,30 @@
+"""The ranking as a piece of HTML, which Jupyter shows for a result."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from memory_toolkits.core.reply_text import printable
+from memory_toolkits.report import tables
+from memory_toolkits.report.caveats import caveats
+from memory_toolkits.report.groups import Group
+
+
+def notebook_html(groups: Sequence[Group]) -> str:
+    parts = []
+    for group in groups:
+        table = tables.ranking(group)
+        lines = [_each("th", ["Rank", "Layer", *(column.title for column in table.columns)])]
+        for index, row in enumerate(group.rows):
+            cells = (column.cells[index].full_text for column in table.columns)
+            lines.append(_each("td", [tables.rank_text(row), row.screen_label, *cells]))
+        parts += [
+            _each("h4", [group.title]),
+            f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>",
+            f"<ul>{_each('li', filter(None, [table.note, *caveats(group, groups)]))}</ul>",
+        ]
+    # Without these classes, Jupyter reads the text between two dollar signs as a formula.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts) or "No results yet."}</div>'
+
+
+def _each(tag: str, texts: Iterable[str]) -> str:
+    return "".join(f"<{tag}>{escape(printable(text))}</{tag}>" for text in texts)

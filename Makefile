@@ -54,7 +54,7 @@ $(VENV)/.local: pyproject.toml envs/constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml envs/constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(PIP) --editable ".[local,plots,server,mcp,mem0-graph,langmem,graphiti,cluster,train,parquet,docs,dev]"
+	$(PIP) --editable ".[local,plots,server,mcp,mem0-graph,langmem,graphiti,cluster,train,parquet,meteor,docs,dev]"
 	@touch $@ $(VENV)/.local
 
 $(VOCABULARY): | $(BIN)/python

@@ -17,6 +17,8 @@ def naive_rag(bench: Bench) -> list[Row]:
     command = (*_NAIVE_RAG, *bench.locomo_flags(), "--end-idx", 1)
     sequential = memtk(slow, *command, *SEQUENTIAL, latency=latency)
     run = memtk(fast, *command, latency=latency)
+    eager = memtk(bench.scratch / "eager", *command, latency=latency, importing="nltk")
+    share, megabytes = run.cpu_seconds / eager.cpu_seconds, run.peak_bytes / 2**20
     limit = staged_rounds(run.log, GatewaySettings().max_concurrency) * latency
     name = f"NaiveRAG, {question_lines(fast / 'runs')[0]['trajectory_id']}"
     return [
@@ -26,6 +28,13 @@ def naive_rag(bench: Bench) -> list[Row]:
             f"limit {limit:.1f} s ({len(run.log)} requests); sequential {sequential.seconds:.1f} s",
             "6 s",
             run.seconds <= 6,
+        ),
+        Row(
+            f"{name}, CPU time and peak memory",
+            f"{run.cpu_seconds:.1f} s = {share:.2f} ×; {megabytes:.0f} MB",
+            f"with NLTK imported: {eager.cpu_seconds:.1f} s; {eager.peak_bytes / 2**20:.0f} MB",
+            "0.55 ×; 250 MB",
+            share <= 0.55 and megabytes < 250,
         ),
         same_results(name, outcome(fast / "runs") == outcome(slow / "runs"), "results"),
     ]

@@ -47,13 +47,13 @@ class Field:
 
     def text(self, default: str | None = None) -> str:
         """Text without its outer whitespace. Without a default, it has to be there."""
+        value = self.value
+        if isinstance(value, str) and (text := value.strip()):
+            return _normalised(text)
         if not self:
             if default is None:
                 raise self.error("is missing or empty.")
             return default
-        value = self.value
-        if isinstance(value, str):
-            return _normalised(value.strip())
         if isinstance(value, bool):
             return "yes" if value else "no"
         if isinstance(value, int | float):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from memory_toolkits.core.errors import FatalError
+from memory_toolkits.core.errors import FatalError, import_extra
 from memory_toolkits.inference_utils.sdk_hook.patches import SharedPatch, attach, attached, replace
 
 # No HTTP client speaks this scheme, so a request that misses the hook goes nowhere.
@@ -68,8 +68,8 @@ def _shown_to_watchers(request: Any, response: Any, started: float) -> Any:
 
 def _install(undo: ExitStack) -> None:
     global _hook_verified
+    openai = import_extra("openai", "openai")
     import anyio.to_thread
-    import openai
 
     try:
         plain_send = openai.OpenAI._send_request

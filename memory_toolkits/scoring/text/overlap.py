@@ -9,9 +9,10 @@ import string
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable
-from functools import lru_cache
 from itertools import pairwise
 from statistics import fmean
+
+from memory_toolkits.scoring.text.porter import stem
 
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _STOPS_AS_SPACES = str.maketrans(".,!?", "    ")
@@ -87,13 +88,6 @@ def rouge_l(prediction: str, answer: str) -> float:
     predicted, gold = _rouge_tokens(prediction), _rouge_tokens(answer)
     shared = _common_subsequence_length(predicted, gold)
     return 2 * shared / (len(predicted) + len(gold)) if shared else 0.0
-
-
-@lru_cache(maxsize=65536)
-def stem(word: str) -> str:
-    from nltk.stem.porter import PorterStemmer  # Late, since NLTK takes seconds to import.
-
-    return str(PorterStemmer().stem(word))
 
 
 def _locomo_tokens(text: str) -> list[str]:

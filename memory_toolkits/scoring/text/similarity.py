@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from functools import cache
 
-from memory_toolkits.core.errors import FatalError, InputError
+from memory_toolkits.core.errors import FatalError, InputError, import_extra
 from memory_toolkits.scoring.text.overlap import treebank_tokens
 
 Comparison = Callable[[str, str], float]  # Of a prediction and a gold answer.
@@ -17,8 +17,8 @@ _lock = threading.Lock()
 
 @cache
 def _load_meteor() -> Comparison:
-    from nltk.corpus import wordnet
-    from nltk.translate.meteor_score import single_meteor_score
+    wordnet = import_extra("nltk.corpus", "meteor").wordnet
+    single_meteor_score = import_extra("nltk.translate.meteor_score", "meteor").single_meteor_score
 
     try:
         wordnet.ensure_loaded()

@@ -26,7 +26,10 @@ logger = logging.getLogger(__name__)
 
 PLAIN = (str, bytes, int, float, complex, bool, type(None), type(...))
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.local)
-_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), Path(__file__).parents[1])
+_LIBRARIES = (
+    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    str(Path(__file__).parents[1]),
+)
 _BOOKKEEPING = re.compile(r"__\w+__|_abc_impl|_hashable_values_")
 _MOST_VALUES = 200_000
 

@@ -64,9 +64,9 @@ def test_no_memory_is_built_for_a_history_without_a_sampled_question(memtk):
 
 
 def test_flags_sweep(memtk, server):
-    flags = ["--top-k", "2,3", "--sweep", "num_overlap=0,1", "--label", "Mine", "--end-idx", 1]
+    flags = ["--top-k", "2,3", "--sweep", "keyword_weight=0,1", "--label", "Mine", "--end-idx", 1]
     status, output = memtk(
-        "run", "--memory-type", "NaiveRAG", "--retrieval-only", *EMBEDDER, *flags
+        "run", "--memory-type", "HybridRAG", "--retrieval-only", *EMBEDDER, *flags
     )
     assert status == 0, output
     assert Counter(row["label"].split()[0] for row in leaderboard_rows("runs")) == {"Mine": 4}

@@ -19,7 +19,6 @@ from memory_toolkits.workflows.extractor.quality import Quality
 from memory_toolkits.workflows.extractor.train import train
 from memory_toolkits.workflows.folders import (
     kept_errata,
-    remove_row,
     stored_runs,
     write_leaderboard,
 )
@@ -28,6 +27,7 @@ from memory_toolkits.workflows.lightmem.evaluate import EvaluationPlan
 from memory_toolkits.workflows.lightmem.search import SearchPlan
 from memory_toolkits.workflows.model_check import ModelReport, check_models
 from memory_toolkits.workflows.plans import Result
+from memory_toolkits.workflows.removal import remove_row
 from memory_toolkits.workflows.run import RunPlan
 from memory_toolkits.workflows.score import ScoringPlan
 from memory_toolkits.workspace.run_index import load_results
@@ -47,7 +47,7 @@ def run(experiment: _Given = None, *, progress: Progress | None = None, **option
 
 @showing(commands.Run)
 def estimate(experiment: _Given = None, **options: Any) -> list[Estimate]:
-    """What `run` would use from scratch, by layer and stage. No request is sent."""
+    """What `run` has yet to pay for and what it can reuse, by layer and stage. Nothing is sent."""
     return RunPlan(commands.Run.of(experiment, **options)).forecast()
 
 
@@ -155,6 +155,7 @@ def compare(base: str | Path, new: str | Path, **options: Any) -> Changes:
     return compare_runs(stored_runs(given.base), stored_runs(given.new), given.max_drop)
 
 
-def remove(folder: str | Path, run_id: str) -> Leaderboard:
-    """Take a row off the folder's leaderboard. Its paid work stays."""
-    return remove_row(Path(folder).expanduser(), run_id)
+@showing(commands.Remove)
+def remove(folder: str | Path, run_id: str, **options: Any) -> Leaderboard:
+    """Take a row off the folder's leaderboard. Its paid work stays, unless you `purge` it."""
+    return remove_row(commands.Remove.of(folder=folder, run_id=run_id, **options))

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -15,6 +15,8 @@ from rich.text import Text
 
 from memory_toolkits.cli.process import say
 from memory_toolkits.core.reply_text import printable
+from memory_toolkits.core.results import Usage
+from memory_toolkits.inference_utils.accounting.prices import PriceTable
 from memory_toolkits.stages.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 10.0
@@ -29,13 +31,16 @@ def _duration(seconds: float) -> str:
 
 
 def spending(progress: Progress) -> str:
-    usage = progress.spent.totals()
+    unreported = ", besides what a service did not report" if progress.has_unreported else ""
+    return amount(progress.spent.totals(), progress.prices) + unreported
+
+
+def amount(usage: Sequence[Usage], prices: PriceTable) -> str:
     calls = sum(item.calls for item in usage)
     tokens = sum(item.input_tokens + item.output_tokens for item in usage)
     embedded = sum(item.embedding_tokens for item in usage)
-    dollars = progress.prices.total(usage)
+    dollars = prices.total(usage)
     cost = "price unknown" if dollars is None else f"${dollars:.4f}" if dollars else "$0"
-    cost += ", besides what a service did not report" if progress.has_unreported else ""
     return f"{calls:,} calls, {tokens:,} tokens, {embedded:,} embedded, {cost}"
 
 

@@ -12,10 +12,11 @@ from rich.filesize import decimal
 from rich.table import Table
 from rich.text import Text
 
-from memory_toolkits.cli.display import live_display, spending
+from memory_toolkits.cli.display import amount, live_display, spending
 from memory_toolkits.cli.process import say
 from memory_toolkits.core.errors import MemtkError
 from memory_toolkits.core.reply_text import printable
+from memory_toolkits.core.results import Usage
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning.experiment import WorkOptions
 from memory_toolkits.planning.forecast import Estimate
@@ -25,8 +26,8 @@ from memory_toolkits.workflows.plans import CommandPlan, Result, ResultT
 FINISHED_WITH_FAILURES = 3
 _MOST_EXAMPLES = 5
 _NO_FORECAST = (
-    "Unknown is not free: there is no forecast for a remote service, for a layer's own answers, "
-    "or for a layer that offers none."
+    "Unknown is not free: there is no forecast for a remote service, or for a layer that offers "
+    "none and could not be probed."
 )
 
 OptionsT = TypeVar("OptionsT", bound=WorkOptions)
@@ -51,8 +52,10 @@ def carry_out(
     return show(result, progress)
 
 
-def say_spending(progress: Progress) -> None:
+def say_spending(progress: Progress, reused: Sequence[Usage] = ()) -> None:
     say(f"This invocation spent {spending(progress)}.")
+    if reused:
+        say(f"It reused {amount(reused, progress.prices)}, which a row's cost includes.")
     if standing := progress.ledger and progress.ledger.standing():
         say(standing)
 
@@ -61,7 +64,7 @@ def show_result(result: Result, progress: Progress, reading_aid: str = "") -> in
     if result.leaderboard:
         result.leaderboard.print(details=False)
         say(*reading_aid.splitlines(), "")
-    say_spending(progress)
+    say_spending(progress, result.reused)
     _name_files(result.files)
     _explain_failures(result)
     return 0 if result.ok else FINISHED_WITH_FAILURES
@@ -114,6 +117,8 @@ def _show_forecast(plan: CommandPlan[ResultT]) -> int:
     Console().print(table)
     if any(each.usage is None for each in estimates):
         say(_NO_FORECAST)
+    if reused := [item for each in every for item in each.reused]:
+        say(f"That is what remains to pay. It would reuse {amount(reused, gateway.prices)}.")
     if disk_bytes := sum(each.disk_bytes for each in every):
         say(f"The output folder will need roughly {decimal(disk_bytes)} of disk.")
     say(

@@ -57,6 +57,12 @@ class ModelSpec:
         shown = without_secrets(self.parameters) | ({"label": self.label} if self.label else {})
         return model_id(self.name, shown)
 
+    @cached_property
+    def former_id(self) -> str | None:
+        """Its id in earlier releases, if that held a secret. It only finds their replies."""
+        former = model_id(self.name, self.parameters)
+        return None if self.label or former == self.id else former
+
     @property
     def engine(self) -> str | None:
         """What runs it in this process. None for a model behind an endpoint."""

@@ -1,9 +1,9 @@
-"""`--dry-run`: what the work would use if none of it had been done. No request is sent."""
+"""Estimates for `--dry-run`, and what work would use if none of it had been done."""
 
 import textwrap
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 
 from memory_toolkits.core.results import Usage
@@ -13,7 +13,7 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.forecast import Workload
-from memory_toolkits.planning.plan import Evaluation, Plan, Search
+from memory_toolkits.planning.plan import Evaluation, Search
 
 # A verdict's typical length, and what a chat template adds to a prompt.
 _VERDICT_TOKENS = 8
@@ -23,13 +23,14 @@ _BYTES_A_TOKEN, _BYTES_AROUND_A_CALL = 4.5, 1300
 
 @dataclass(frozen=True)
 class Estimate:
-    """One layer's use in one stage. All figures are None where the layer offers no forecast."""
+    """What one layer has yet to pay for in one stage. It is None where that cannot be told."""
 
     label: str
     stage: str
     usage: list[Usage] | None
     dollars: float | None
     disk_bytes: int = 0  # Rough, and of construction, which writes nearly all of it.
+    reused: list[Usage] = field(default_factory=list)  # Finished work and recorded replies.
 
 
 class Estimates:
@@ -37,10 +38,18 @@ class Estimates:
         self._gateway = gateway
         self._tallies: dict[tuple[str, str], Tally | None] = {}
         self._disk: Counter[tuple[str, str]] = Counter()
+        self._reused: dict[tuple[str, str], Tally] = defaultdict(Tally)
 
     def add(
-        self, label: str, stage: str, usage: Iterable[Usage] | None, disk_bytes: int = 0
+        self,
+        label: str,
+        stage: str,
+        usage: Iterable[Usage] | None,
+        disk_bytes: int = 0,
+        reused: Iterable[Usage] = (),
     ) -> None:
+        for item in reused:
+            self._reused[label, stage].add(item)
         self._disk[label, stage] += disk_bytes
         tally = self._tallies.setdefault((label, stage), Tally())
         if usage is None:
@@ -81,7 +90,8 @@ class Estimates:
         for (label, stage), tally in self._tallies.items():
             usage = tally.totals() if tally else None
             dollars = None if usage is None else self._gateway.prices.total(usage)
-            estimates.append(Estimate(label, stage, usage, dollars, self._disk[label, stage]))
+            disk, reused = self._disk[label, stage], self._reused[label, stage].totals()
+            estimates.append(Estimate(label, stage, usage, dollars, disk, reused))
         return estimates
 
 
@@ -111,36 +121,29 @@ def _workload(trajectory: Trajectory, search: Search, count: Callable[[str], int
     )
 
 
-def forecast_work(plans: Sequence[Plan], gateway: Gateway) -> list[Estimate]:
-    """Sweeps, backbones and repeats are summed under their layer; shared work counts once."""
-    estimates = Estimates(gateway)
-    uses: Counter[tuple[str, int]] = Counter()
-
-    def is_new(id_: str, index: int) -> bool:
-        uses[id_, index] += 1
-        return uses[id_, index] == 1
-
-    for plan in plans:
-        for (build, searches), index in product(plan.builds, plan.selection.indices):
-            trajectory = plan.selection.dataset.load(index)
-            for search in searches or [Search(build, top_k=10)]:
-                config, label = search.build.config, search.title
-                count = gateway.token_counter(config.chat_spec(config.llm_model or "")).count
-                workload = _workload(trajectory, search, count)
-                forecast = build.layer.forecast(config, workload)
-                if plan.constructs and is_new(build.id, index):
-                    usage = list(booked(forecast.construction, config)) if forecast else None
-                    estimates.add(
-                        label, "construction", usage, _disk_bytes(usage, workload, config)
-                    )
-                if searches and is_new(search.id, index):
-                    estimates.add(
-                        label, "search", booked(forecast.search, config) if forecast else None
-                    )
-                is_prompted = not search.own_answers  # A layer's own answers have no forecast.
-                context_tokens = forecast.context_tokens if forecast and is_prompted else None
-                for evaluation, question in product(plan.evaluations, search.questions(trajectory)):
-                    estimates.add_question(label, evaluation, question, context_tokens)
+def forecast_search(
+    gateway: Gateway,
+    search: Search,
+    trajectory: Trajectory,
+    evaluations: Sequence[Evaluation],
+    *,
+    constructs: bool,
+    searches: bool,
+) -> list[Estimate]:
+    """From the layer's own forecast, for one history."""
+    estimates, config, label = Estimates(gateway), search.build.config, search.title
+    count = gateway.token_counter(config.chat_spec(config.llm_model or "")).count
+    workload = _workload(trajectory, search, count)
+    forecast = search.build.layer.forecast(config, workload)
+    if constructs:
+        usage = list(booked(forecast.construction, config)) if forecast else None
+        estimates.add(label, "construction", usage, _disk_bytes(usage, workload, config))
+    if searches:
+        estimates.add(label, "search", booked(forecast.search, config) if forecast else None)
+    is_prompted = not search.own_answers  # A layer's own answers have no forecast.
+    context_tokens = forecast.context_tokens if forecast and is_prompted else None
+    for evaluation, question in product(evaluations, search.questions(trajectory)):
+        estimates.add_question(label, evaluation, question, context_tokens)
     return estimates.totals()
 
 

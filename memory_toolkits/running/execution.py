@@ -1,6 +1,5 @@
 """Runs jobs, here or on a cluster, and sums up how they ended."""
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +10,12 @@ from memory_toolkits.core.results import Usage
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.plan import Build, Plan
 from memory_toolkits.running.cluster import run_on_cluster
-from memory_toolkits.running.jobs import DatasetFile, Job, JobOutcome, run_job
+from memory_toolkits.running.jobs import Job, JobOutcome, jobs_of, run_job
 from memory_toolkits.running.opening import on_workers
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workspace.documents import Document, read_document, write_document
-from memory_toolkits.workspace.generations import Rerun, set_rerun_state
+from memory_toolkits.workspace.generations import set_rerun_state
 from memory_toolkits.workspace.redo import end_takes
 from memory_toolkits.workspace.run_index import publish
 
@@ -31,6 +30,7 @@ class Outcome:
     failed_questions: list[str] = field(default_factory=list)  # Their errors.
     fallbacks: Counter[str] = field(default_factory=Counter)  # Of construction.
     spent: list[Usage] = field(default_factory=list)  # By this invocation, without replays.
+    usage: list[Usage] = field(default_factory=list)  # Of all its work, as from scratch.
     fallback_examples: dict[str, str] = field(default_factory=dict)  # By kind.
     rerun: list[Path] = field(default_factory=list)  # The generations of a finished `--rerun`.
     redone: list[Path] = field(default_factory=list)  # Those of a finished `--redo`.
@@ -82,16 +82,11 @@ def _require_same_system(runtime: Runtime, build: Build, *, rerun: bool) -> None
 
 
 def _jobs(plan: Plan, settings: Experiment, runtime: Runtime) -> Iterator[Job]:
-    selection, evaluations = plan.selection, tuple(plan.evaluations)
-    dataset = selection.dataset
-    file = DatasetFile(selection.dataset_type, dataset.path.absolute(), dataset.digest)
-    rerun = Rerun(os.environ.get("MEMTK_RERUN_ID")) if settings.rerun and plan.constructs else None
-    for build, searches in plan.builds:
+    for build, _ in plan.builds:
         for model in build.config.other_chat_models():
             runtime.gateway.require_price(build.config.chat_spec(model))
-        _require_same_system(runtime, build, rerun=rerun is not None)
-        work = build, tuple(searches), evaluations, plan.constructs, rerun, settings.redone_stages
-        yield from (Job(file, index, *work) for index in selection.indices)
+        _require_same_system(runtime, build, rerun=settings.rerun and plan.constructs)
+    return jobs_of(plan, settings)
 
 
 def execute(
@@ -127,6 +122,7 @@ def _sum_up(runtime: Runtime, jobs: Sequence[Job], ended: Sequence[JobOutcome]) 
             place = f"{job.build.name} on {each.trajectory_id}"
             outcome.unfinished.append(f"{place}: {each.unfinished_because}")
         outcome.failed_questions += each.errors
+        outcome.usage += [used for stage in each.usage.values() for used in stage]
         outcome.fallbacks.update(each.fallbacks)
         for example in each.fallback_examples:
             place = f"{job.build.name} on {each.trajectory_id} {example.item}".rstrip()

@@ -1,15 +1,21 @@
 """The unit of work: one build on one trajectory, through the stages that are asked for."""
 
+import os
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from memory_toolkits.core.errors import InputError, ItemError, PluginError, TransientError
+from memory_toolkits.core.results import StageCost, Usage
+from memory_toolkits.core.storage import digest
 from memory_toolkits.core.types import Trajectory
 from memory_toolkits.datasets import open_dataset
+from memory_toolkits.layers.interface.config import Affects
 from memory_toolkits.layers.interface.services import Fallback
 from memory_toolkits.planning.builds import record_build
 from memory_toolkits.planning.catalog import row_run_id, search_run_id
-from memory_toolkits.planning.plan import Build, Evaluation, Search
+from memory_toolkits.planning.experiment import Experiment
+from memory_toolkits.planning.plan import Build, Evaluation, Plan, Search
 from memory_toolkits.running.checkpoints import Checkpoints
 from memory_toolkits.running.evaluation import evaluate_search, take_keys
 from memory_toolkits.stages.construct import SavedMemory
@@ -24,6 +30,7 @@ from memory_toolkits.workspace.generations import (
 )
 from memory_toolkits.workspace.outputs import SearchOutput
 from memory_toolkits.workspace.redo import current_takes
+from memory_toolkits.workspace.reuse import Origin, note_origin
 from memory_toolkits.workspace.run_index import publish
 
 
@@ -64,6 +71,21 @@ class JobOutcome:
     fallback_examples: list[Fallback] = field(default_factory=list)  # One of each kind.
     errors: list[str] = field(default_factory=list)  # Of failed questions.
     results: dict[str, str] = field(default_factory=dict)  # Run id -> workspace reference.
+    usage: dict[str, list[Usage]] = field(default_factory=dict)  # By stage, as from scratch.
+
+    def count(self, costs: Mapping[str, StageCost], *stages: str) -> None:
+        for stage in costs.keys() & stages:
+            self.usage.setdefault(stage, []).extend(costs[stage].usage)
+
+
+def jobs_of(plan: Plan, settings: Experiment) -> Iterator[Job]:
+    selection, evaluations = plan.selection, tuple(plan.evaluations)
+    dataset = selection.dataset
+    file = DatasetFile(selection.dataset_type, dataset.path.absolute(), dataset.digest)
+    rerun = Rerun(os.environ.get("MEMTK_RERUN_ID")) if settings.rerun and plan.constructs else None
+    for build, searches in plan.builds:
+        work = build, tuple(searches), evaluations, plan.constructs, rerun, settings.redone_stages
+        yield from (Job(file, index, *work) for index in selection.indices)
 
 
 def run_job(job: Job, runtime: Runtime) -> JobOutcome:
@@ -84,6 +106,7 @@ def run_job(job: Job, runtime: Runtime) -> JobOutcome:
             if not (job.constructs or is_finished(generation)):
                 outcome.unfinished_because = "no memory has been built with these settings"
                 return outcome
+            note_origin(folder, _origin(job.build))
             _run_stages(job, runtime, trajectory, generation, outcome)
             outcome.generation = runtime.workspace.reference(generation)
         except (ItemError, TransientError) as error:
@@ -91,6 +114,15 @@ def run_job(job: Job, runtime: Runtime) -> JobOutcome:
         except PluginError as error:
             outcome.crash = runtime.crashes.setdefault(job.build.id, error)
     return outcome
+
+
+def _origin(build: Build) -> Origin:
+    return Origin(
+        build_id=build.id,
+        repeat=build.repeat,
+        settings=digest(build.config.settings_for(Affects.CONSTRUCTION)),
+        is_outside=build.outside_system is not None,
+    )
 
 
 def _run_stages(
@@ -106,6 +138,7 @@ def _run_stages(
     built = checkpoints.construct()
     if job.constructs and runtime.first_time(f"built {job.build.id}"):
         record_build(runtime.workspace, job.build, job.dataset.digest)
+    outcome.usage["construction"] = list(built.cost.usage) if job.constructs else []
     outcome.fallbacks = built.cost.fallbacks
     outcome.fallback_examples = list({each.kind: each for each in built.fallbacks}.values())
     in_mid_history = checkpoints.finish(built)
@@ -126,11 +159,13 @@ def _evaluate(
     subject: Subject,
     outcome: JobOutcome,
 ) -> None:
+    outcome.count(searched.stages, "search", "answer")
     if not job.evaluations:
         outcome.errors += [asked.error for asked in searched.questions if asked.error]
     for evaluation in job.evaluations:
         path, output = evaluate_search(runtime, evaluation, searched, subject)
         outcome.errors += [question.error for question in output.result.questions if question.error]
+        outcome.count(output.result.stages, *{"answer", "judge"} - searched.stages.keys())
         run_id = row_run_id(search_run_id(search, job.dataset.digest), evaluation)
         outcome.results[run_id] = runtime.workspace.reference(path)
         if job.rerun is None:  # A rerun replaces the old row only once all of it is done.

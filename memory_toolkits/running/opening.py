@@ -12,7 +12,8 @@ from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workspace.documents import Workspace
-from memory_toolkits.workspace.model_owners import owning, require_distinct
+from memory_toolkits.workspace.model_owners import owning, require_distinct, require_owners
+from memory_toolkits.workspace.reuse import reused_workspaces
 from memory_toolkits.workspace.upgrade import nameless_accounts
 
 ItemT = TypeVar("ItemT")
@@ -22,13 +23,14 @@ ResultT = TypeVar("ResultT")
 def make_runtime(
     settings: Experiment, gateway: Gateway, accounts: Sequence[str], progress: Progress
 ) -> Runtime:
+    reused = reused_workspaces(settings.reuse)
     workspace = Workspace(settings.folder)
     ledger = progress.ledger = gateway.resources.keep_ledger(workspace.spend, accounts)
     if settings.max_cost is not None:
         ledger.cover(nameless_accounts(workspace, ledger.names))
         ledger.check()
     in_flight = {"answer": settings.qa_batch_size, "judge": settings.judge_batch_size}
-    return Runtime(workspace, gateway, progress, in_flight)
+    return Runtime(workspace, gateway, progress, in_flight, reused)
 
 
 @contextmanager
@@ -43,6 +45,8 @@ def open_runtime(
         for model in models:
             gateway.require(model)
         require_distinct(models, gateway)
+        for other in reused_workspaces(settings.reuse):
+            require_owners(other, models, gateway)
         try:
             runtime = make_runtime(settings, gateway, accounts, progress)
             with owning(runtime.workspace, models, gateway):

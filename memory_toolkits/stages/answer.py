@@ -11,7 +11,6 @@ from memory_toolkits.planning.plan import Evaluation
 from memory_toolkits.scoring.rules import Scores
 from memory_toolkits.stages.runtime import Runtime, Subject
 from memory_toolkits.workspace.outputs import SearchedQuestion, SearchOutput
-from memory_toolkits.workspace.redo import journal_name
 
 # Room for the chat template, and for error in counting memories one by one.
 _WINDOW_MARGIN = 64
@@ -55,10 +54,7 @@ class Sheet:
         if model is None:
             return
         runtime, subject = self.runtime, self._subject
-        journal = journal_name(subject.takes, stage, model.id)
-        with runtime.scope(
-            subject.generation, journal, subject.account, subject.retry_round
-        ) as scope:
+        with runtime.scope(subject, self.searched.trajectory_id, stage, model.id) as scope:
             runtime.ask_each(subject.layer, stage, items, partial(ask, ChatModel(scope, model)))
             scope.check()
             self.addresses |= runtime.addresses([model], scope)

@@ -3,10 +3,10 @@
 import logging
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from memory_toolkits.core.errors import ItemError, PluginError, TransientError
 from memory_toolkits.core.plugins import blamed
@@ -22,6 +22,8 @@ from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workspace.documents import Workspace
 from memory_toolkits.workspace.model_owners import namesake_error
 from memory_toolkits.workspace.outputs import Addresses, Takes
+from memory_toolkits.workspace.redo import journal_name
+from memory_toolkits.workspace.reuse import Recorded
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +42,10 @@ class Runtime:
         gateway: Gateway,
         progress: Progress,
         batch_sizes: Mapping[str, int | None] | None = None,
+        reused: Sequence[Workspace] = (),
     ) -> None:
         self.workspace = workspace
+        self.recorded = Recorded(workspace, reused)
         self.gateway = gateway
         self.progress = progress
         progress.spent, progress.prices = gateway.spent, gateway.prices
@@ -65,18 +69,24 @@ class Runtime:
             )
 
     def scope(
-        self, generation: Path, stage: str, account: str, retry_round: int = 0
-    ) -> AbstractContextManager[Scope]:
-        """All settings share a stage's journal: where two make one request, it is paid once."""
-        return Scope(
-            self.gateway,
-            journal=generation / "journal" / stage,
+        self, subject: "Subject", history_id: str, stage: str, model: str | None = None
+    ) -> Scope:
+        """All settings share a stage's journal, and take what it lacks from other memories'."""
+        home = subject.generation
+        return self._new_scope(
+            stage,
+            journal=home / "journal" / journal_name(subject.takes, stage, model),
+            lender=self.recorded.lender(home, history_id, stage, model),
             embeddings=self.workspace.embeddings,
-            account=account,
-            retry_round=retry_round,
+            other_embeddings=[each.embeddings for each in self.recorded.others],
+            account=subject.account,
+            retry_round=subject.retry_round,
             keep_requests=stage == "construction",
             stop_at_transient=stage == "construction",
         )
+
+    def _new_scope(self, stage: str, **options: Any) -> Scope:
+        return Scope(self.gateway, **options)
 
     @contextmanager
     def memory(
@@ -84,14 +94,16 @@ class Runtime:
         build: Build,
         trajectory: Trajectory,
         generation: Path,
-        journal: str,
+        stage: str,
         *,
+        takes: Takes | None = None,
         retry_round: int = 0,
         prefixes: Prefixes | None = None,
         on_advance: Callable[[int], None] | None = None,
     ) -> Iterator[OpenMemory]:
         """An empty memory, with its calls in one of the generation's journals."""
-        with self.scope(generation, journal, build.id, retry_round) as scope:
+        subject = Subject(build.name, build.id, generation, takes or {}, retry_round=retry_round)
+        with self.scope(subject, trajectory.id, stage) as scope:
             # A library may have wrapped the real cause in an error of its own.
             with (
                 blamed_layer(f"{build.name} failed on '{trajectory.id}'", scope.check),

@@ -16,7 +16,6 @@ from memory_toolkits.workspace.outputs import (
     SearchOutput,
     Takes,
 )
-from memory_toolkits.workspace.redo import journal_name
 
 
 def search_path(search: Search, trajectory: Trajectory, generation: Path) -> Path:
@@ -55,9 +54,9 @@ def search_memory(
 
     @contextmanager
     def loaded(stage: str) -> Iterator[Asker]:
-        place = saved.generation, journal_name(takes, stage)
+        place = build, trajectory, saved.generation, stage
         with runtime.memory(
-            build, trajectory, *place, retry_round=retry_round, prefixes=saved.prefixes
+            *place, takes=takes, retry_round=retry_round, prefixes=saved.prefixes
         ) as memory:
             memory.load(saved.verified_folder())
             yield Asker(runtime, search, trajectory, memory)

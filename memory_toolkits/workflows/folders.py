@@ -10,7 +10,6 @@ from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import digest, from_json, write_atomically
 from memory_toolkits.report import Leaderboard
-from memory_toolkits.report.pooling import pool_runs
 from memory_toolkits.workspace.documents import Workspace, locked
 from memory_toolkits.workspace.run_index import load_results
 
@@ -54,21 +53,6 @@ def write_leaderboard(
         if errata and workspace.root.is_dir():
             write_atomically(workspace.root / _ERRATA, errata.read_bytes())
         return board, board.write(output_dir, plots=plots)
-
-
-def remove_row(folder: Path, run_id: str) -> Leaderboard:
-    """Its memories and journals stay, so its command brings it back without a call."""
-    workspace, runs = Workspace(folder, create=False), stored_runs(folder)
-    pools = [pool for pool in pool_runs(runs) if run_id in (pool.mean.run_id, *pool.run_ids)]
-    if not pools:
-        rows = "".join(f"\n  {row.run_id}  {row.marked_label}" for row in Leaderboard(runs).rows)
-        raise InputError(f"{folder} has no row with the id '{run_id}'. Its rows are:{rows}")
-    with locked(workspace.runs):
-        for each in pools[0].run_ids if run_id == pools[0].mean.run_id else [run_id]:
-            stored = workspace.resolve(f"runs/{each}")
-            (stored / "run.json").unlink()  # First, so that a half-deleted row is no row.
-            shutil.rmtree(stored)
-    return write_leaderboard(folder)[0]
 
 
 def keep_earlier_results(workspace: Workspace) -> None:

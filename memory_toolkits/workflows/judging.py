@@ -19,6 +19,7 @@ from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.stages.score import judge_answer
 from memory_toolkits.workspace.documents import Document, locked, read_document, write_document
 from memory_toolkits.workspace.outputs import SearchedQuestion
+from memory_toolkits.workspace.reuse import Recorded
 
 Case = tuple[Question, str | None]  # With its answer, if there is one.
 
@@ -37,7 +38,7 @@ def judge_cases(
     def has_failures() -> bool:
         return any(item.error and item.prediction is not None for item in items)
 
-    with retrying_scope(gateway, folder, work, has_failures) as scope:
+    with retrying_scope(gateway, folder, work, has_failures, runtime.recorded) as scope:
         chat = ChatModel(scope, model)
         runtime.ask_each(label, "judge", items, partial(judge_answer, evaluation, chat))
         cost = StageCost(usage=scope.usage(), seconds=scope.seconds())
@@ -67,14 +68,22 @@ class _Attempts(Document):
 
 @contextmanager
 def retrying_scope(
-    gateway: Gateway, folder: Path, work: str, has_failures: Callable[[], bool]
+    gateway: Gateway,
+    folder: Path,
+    work: str,
+    has_failures: Callable[[], bool],
+    recorded: Recorded | None = None,
 ) -> Iterator[Scope]:
     """Each time that `work` ends with failures, its failed calls earn new attempts."""
     path = folder / f"attempts-{work}.json"
     with locked(folder, gateway.check):
         retry_round = (read_document(path, _Attempts) or _Attempts()).ended_with_failures
         with Scope(
-            gateway, journal=folder / "journal", retry_round=retry_round, stop_at_transient=False
+            gateway,
+            journal=folder / "journal",
+            retry_round=retry_round,
+            stop_at_transient=False,
+            lender=recorded.elsewhere(folder / "journal") if recorded else None,
         ) as scope:
             yield scope
             scope.check()

@@ -10,6 +10,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from memory_toolkits.core.errors import FatalError, InputError, MemtkError
 from memory_toolkits.core.results import Usage
+from memory_toolkits.inference_utils.accounting.usage import less
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.planning.experiment import Experiment, WorkOptions
@@ -70,6 +71,7 @@ class Result:
     spent: list[Usage]  # By this call. Replayed requests are not in it.
     leaderboard: Leaderboard | None = None  # Of the whole output folder.
     estimates: list[Estimate] = field(default_factory=list)  # Of a dry run, which has nothing else.
+    reused: list[Usage] = field(default_factory=list)  # What its work did not have to pay for.
 
     @property
     def ok(self) -> bool:
@@ -141,4 +143,5 @@ def _concluded(outcome: Outcome, board: Leaderboard | None = None) -> Result:
         fallbacks=dict(outcome.fallbacks),
         spent=outcome.spent,
         leaderboard=board,
+        reused=less(outcome.usage, outcome.spent),
     )

@@ -17,7 +17,7 @@ from memory_toolkits.planning.catalog import (
     search_run_id,
 )
 from memory_toolkits.planning.experiment import Experiment
-from memory_toolkits.planning.forecast import Estimate, forecast_work
+from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.planning.layer_choices import layer_choices
 from memory_toolkits.planning.plan import Plan
 from memory_toolkits.planning.planner import (
@@ -26,6 +26,7 @@ from memory_toolkits.planning.planner import (
 )
 from memory_toolkits.running.execution import Outcome, execute, survey
 from memory_toolkits.running.opening import open_runtime
+from memory_toolkits.running.rehearsal import BASIS, forecast_work
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.plans import StagePlan
 from memory_toolkits.workspace.run_index import announce_run
@@ -69,6 +70,7 @@ def with_run_defaults(experiment: Experiment) -> Experiment:
 
 class RunPlan(StagePlan):
     makes_rows = True
+    basis = BASIS
 
     def __init__(self, options: Experiment) -> None:
         super().__init__(with_run_defaults(options))
@@ -81,7 +83,7 @@ class RunPlan(StagePlan):
             )
 
     def _forecast(self, gateway: Gateway) -> list[Estimate]:
-        return forecast_work(self._plans, gateway)
+        return forecast_work(self._plans, self.options, gateway)
 
     def _work(self, progress: Progress) -> Outcome:
         plans, invocation = self._plans, new_invocation()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from memory_toolkits.inference_utils.calls.journal import read_journal
 from memory_toolkits.workspace.documents import Document, read_document, write_document
 
 CONSTRUCTION_FILE = "construction.json"
@@ -41,6 +42,14 @@ def is_finished(generation: Path) -> bool:
     return (generation / CONSTRUCTION_FILE).exists()
 
 
+def is_rerun(generation: Path) -> bool:
+    return (generation / _RERUN_FILE).exists()
+
+
+def _has_lent_replies(generation: Path) -> bool:
+    return any("lent" in each for each in read_journal(generation / "journal" / "construction"))
+
+
 def current_generation(memory_folder: Path) -> Path:
     generations = _generations(memory_folder) or [memory_folder / "g1"]
     usable = (each for each in reversed(generations) if _mark(each).state != "open")
@@ -57,7 +66,7 @@ def generation_to_build(memory_folder: Path, rerun: Rerun | None) -> Path:
     mark, opened = _mark(latest), _RerunMark(state="open", shared_id=rerun.shared_id)
     if mark.state != "accepted" or (rerun.shared_id and mark.shared_id == rerun.shared_id):
         return latest
-    if not is_finished(latest):
+    if not (is_finished(latest) or _has_lent_replies(latest)):
         write_document(latest / _RERUN_FILE, opened)
         return latest
     # Renamed into place, since a generation without its mark would count as the current one.

@@ -32,6 +32,10 @@ def journal_name(takes: Takes, stage: str, model: str | None = None) -> str:
     return f"{key}-{takes[key]}" if key in takes else stage
 
 
+def stored_takes(generation: Path) -> Takes:
+    return (read_document(generation / _FILE, _Marks) or _Marks()).takes
+
+
 def current_takes(generation: Path, redone: Collection[str]) -> Takes:
     """Opens a take for each of the keys in `redone`. Call it with the memory folder locked."""
     stored = read_document(generation / _FILE, _Marks) or _Marks()

@@ -4,7 +4,9 @@ Every file has one subject and is replaced whole, so workers with different rang
 """
 
 import platform
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,8 @@ from memory_toolkits.workspace import upgrade
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 from memory_toolkits.workspace.outputs import EvaluationOutput
 
+_IN_A_MEMORY = re.compile(r"(memories/[^/]+|imported)/[^/]+/g\d+/[^/]+")
+
 
 class _RunFile(Document):
     run: RunResult  # Without questions or results.
@@ -37,6 +41,30 @@ class _Expected(Document):
 
 class _Pointer(Document):
     result: str
+
+
+@dataclass(frozen=True)
+class StoredRow:
+    """A run as the index has it, without its results."""
+
+    workspace: Workspace
+    folder: Path
+    run: RunResult
+
+    def histories(self) -> set[str]:
+        found = (read_document(path, _Expected) for path in self.folder.glob("expected-*.json"))
+        return {history for each in found if each for history in each.questions}
+
+    def memories(self) -> set[Path]:
+        """The folders, of memories or of imported searches, in which its results lie."""
+        pointers = (read_document(path, _Pointer) for path in self.folder.glob("result-*.json"))
+        results = (each.result for each in pointers if each and _IN_A_MEMORY.fullmatch(each.result))
+        return {self.workspace.resolve(each).parents[1] for each in results}
+
+
+def stored_rows(workspace: Workspace) -> list[StoredRow]:
+    files = {path: read_document(path, _RunFile) for path in workspace.runs.glob("*/run.json")}
+    return [StoredRow(workspace, path.parent, file.run) for path, file in files.items() if file]
 
 
 def announce_run(

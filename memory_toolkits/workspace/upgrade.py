@@ -34,6 +34,10 @@ class _Helpers(Document):
     helpers: str
 
 
+class _Accounts(Document):
+    accounts: list[str] = []
+
+
 class _NamedBuild(Document):
     build_id: str
     layer: str
@@ -72,7 +76,17 @@ def nameless_accounts(workspace: Workspace, names: Collection[str]) -> set[str]:
     memories = (path for name in names for path in (workspace.memories / name).glob("*/"))
     if not all(is_finished(current_generation(path)) for path in memories):
         found |= build_accounts(workspace.spend) - layers.keys()
+    for name in names:
+        kept = read_document(workspace.root / "accounts" / f"{name}.json", _Accounts)
+        found |= {*kept.accounts} if kept else set()
     return found & nameless
+
+
+def keep_nameless_accounts(workspace: Workspace, layer: str) -> None:
+    """Before a row or a memory is deleted, since only those tell whose these accounts are."""
+    name = safe_name(layer)
+    if accounts := sorted(nameless_accounts(workspace, [name])):
+        write_document(workspace.root / "accounts" / f"{name}.json", _Accounts(accounts=accounts))
 
 
 def mark_switched_off_effort(run: RunResult, sent: Mapping[str, Mapping[str, list[Any]]]) -> None:

@@ -51,6 +51,24 @@ class Tally:
         return list(totals.values())
 
 
+def less(whole: Iterable[Usage], part: Iterable[Usage]) -> list[Usage]:
+    """What is left of `whole` without `part`. A vector is one, whichever operation wanted it."""
+    left = Tally(whole).totals()
+    for taken in Tally(part).totals():
+        for each in left:
+            for name in _SUMMED if each.model == taken.model else ():
+                if name == "embedding_tokens" or each.operation == taken.operation:
+                    amount = min(getattr(each, name), getattr(taken, name))
+                    setattr(each, name, getattr(each, name) - amount)
+                    setattr(taken, name, getattr(taken, name) - amount)
+    return [each for each in left if each.calls or each.embedding_tokens]
+
+
+def scaled(usage: Usage, factor: float) -> Usage:
+    counts = {name: round(getattr(usage, name) * factor) for name in _SUMMED}
+    return usage.model_copy(update=counts | {"estimated": True})
+
+
 def merge_parameters(*sent: Mapping[str, list[Any]]) -> dict[str, list[Any]]:
     """Every value that each parameter has had, in an order that does not depend on timing."""
     merged: dict[str, dict[str, Any]] = {}

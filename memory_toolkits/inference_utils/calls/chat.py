@@ -2,13 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar, overload
 
 from pydantic import BaseModel, ValidationError
 
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.inference_utils.backend import CHAT, Json
-from memory_toolkits.inference_utils.calls.scope import Call, Scope
+from memory_toolkits.inference_utils.calls.scope import Exchange, Scope
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.replies import find_json_object, read_reply, strict_schema
 
@@ -85,7 +86,9 @@ class ChatModel:
         retry_round = 0
         while True:
             try:
-                return self._until_usable(call, request, parse, retry_round)
+                return self.scope.converse(
+                    call, partial(self._until_usable, request, parse), retry_round
+                )
             except ItemError:
                 retry_round += 1
                 if not self.scope.has_round(call, retry_round):
@@ -122,7 +125,7 @@ class ChatModel:
         """One request in the OpenAI format, and its reply unread."""
         request = {**body, "model": self.model.id}
         call = self.scope.begin_call(route, request, operation, key, self.model)
-        return self.scope.exchange(call, request)
+        return self.scope.converse(call, lambda exchange: exchange(request))
 
     async def ask_async(self, prompt: str, **options: Any) -> Any:
         return await asyncio.to_thread(lambda: self.ask(prompt, **options))
@@ -134,11 +137,11 @@ class ChatModel:
         return await asyncio.to_thread(self.send, route, body, **options)
 
     def _until_usable(
-        self, call: Call, first: Json, parse: Callable[[str], ResultT], retry_round: int
+        self, first: Json, parse: Callable[[str], ResultT], exchange: Exchange
     ) -> ResultT:
         request = first
-        for attempt in range(ATTEMPTS):
-            text, cut_off = read_reply(self.scope.exchange(call, request, retry_round, attempt))
+        for _ in range(ATTEMPTS):
+            text, cut_off = read_reply(exchange(request))
             try:
                 # JSON that parses is whole, even if padding ran into the limit. Prose may not be.
                 if text and (not cut_off or ("response_format" in first and text.endswith("}"))):

@@ -179,11 +179,13 @@ class Embedder:
             if cached and (origins := cache.origins()):
                 self.scope.addresses.setdefault(self.name, set()).update(origins)
             try:
+                new = {key: ("" if local else job.prefix) + texts[key] for key in mine}
+                if new and (made := self.scope.stand_in_vectors(self.model, new, job.operation)):
+                    cache.store(made, durable=False)
+                    found, new = found | made, {}
                 for computed in parallel_map(
                     lambda batch: compute(batch, job),
-                    self._batches(
-                        {key: ("" if local else job.prefix) + texts[key] for key in mine}, local
-                    ),
+                    self._batches(new, local),
                     1 if local else self.scope.gateway.fan_out,
                 ):
                     found |= computed

@@ -7,6 +7,7 @@ import threading
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -57,10 +58,14 @@ def _decode(key: bytes, record: bytes) -> Embedding | None:
 
 
 class EmbeddingCache:
-    """Only the index is kept in memory. With no folder, nothing outlasts the object."""
+    """Only the index is kept in memory. With no folder, nothing outlasts the object.
 
-    def __init__(self, folder: Path | None) -> None:
+    A vector that is found in one of `others` is copied, and those folders are only read.
+    """
+
+    def __init__(self, folder: Path | None, others: Sequence[Path] = ()) -> None:
         self._folder = folder
+        self._others = [EmbeddingCache(each) for each in others]
         self._unsaved: dict[bytes, Embedding] = {}
         self._places: dict[bytes, int] = {}  # File number, offset and size, packed to save memory.
         self._files: list[Path] = []
@@ -75,15 +80,27 @@ class EmbeddingCache:
     ) -> tuple[dict[bytes, Embedding], list[bytes], set[threading.Event]]:
         """What is cached, what the caller must now embed and release, and what others are on."""
         with self._lock:
-            found = self._read(keys)
-            if len(found) < len(keys):
-                self._read_indexes()
-                found |= self._read([key for key in keys if key not in found])
+            found = self._find(keys)
+            for other in self._others:
+                if lent := other._find([key for key in keys if key not in found]):
+                    self.store(lent, durable=False)
+                    self.add_origin(sorted(other.origins()))
+                    found |= lent
             missing = [key for key in keys if key not in found]
             others = {self._claims[key] for key in missing if key in self._claims}
             mine = [key for key in missing if key not in self._claims]
             self._claims |= dict.fromkeys(mine, threading.Event())
             return found, mine, others
+
+    def dimensions(self) -> int | None:
+        """Of the vectors here or in the other folders. None if there is none."""
+        with self._lock:
+            for cache in (self, *self._others):
+                if not cache._places:
+                    cache._read_indexes()
+                for found in cache._read(list(islice(cache._places, 1))).values():
+                    return len(found.vector)
+        return None
 
     def release(self, keys: Sequence[bytes]) -> None:
         with self._lock:
@@ -123,6 +140,13 @@ class EmbeddingCache:
                 os.close(self._writing[1])
                 os.close(self._writing[2])
                 self._writing = None
+
+    def _find(self, keys: Sequence[bytes]) -> dict[bytes, Embedding]:
+        found = self._read(keys)
+        if len(found) < len(keys):
+            self._read_indexes()
+            found |= self._read([key for key in keys if key not in found])
+        return found
 
     def _append(self, folder: Path, batch: dict[bytes, Embedding]) -> tuple[int, int]:
         if self._writing is None:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -134,9 +134,9 @@ class Gateway:
 
         return read_context_window(model.repo)
 
-    def embedding_cache(self, folder: Path) -> EmbeddingCache:
+    def embedding_cache(self, folder: Path, others: Sequence[Path] = ()) -> EmbeddingCache:
         with self._lock:
-            return self._caches.setdefault(folder, EmbeddingCache(folder))
+            return self._caches.setdefault(folder, EmbeddingCache(folder, others))
 
     @contextmanager
     def paid_request(

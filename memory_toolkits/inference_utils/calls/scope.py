@@ -4,12 +4,13 @@ import contextvars
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from memory_toolkits.core.errors import (
     FatalError,
@@ -29,12 +30,17 @@ from memory_toolkits.inference_utils.accounting.usage import (
     prompt_text,
 )
 from memory_toolkits.inference_utils.backend import CHAT, Json
-from memory_toolkits.inference_utils.calls.embedding_cache import EmbeddingCache
+from memory_toolkits.inference_utils.calls.embedding_cache import Embedding, EmbeddingCache
 from memory_toolkits.inference_utils.calls.gateway import Gateway, PaidReply
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
+from memory_toolkits.inference_utils.calls.lending import Lender, Lent
 from memory_toolkits.inference_utils.calls.meter import Meter
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.replies import make_regular
+from memory_toolkits.inference_utils.secrets import without_secrets
+
+ResultT = TypeVar("ResultT")
+Exchange = Callable[[Json], Json]  # One attempt: a request, and its reply.
 
 # The question being worked on. It keeps two questions with the same text apart in the journal.
 current_item = contextvars.ContextVar("current_item", default="")
@@ -48,6 +54,17 @@ class Call:
     route: str
     operation: str
     model: ModelSpec
+    former_id: str | None = None  # From when a model's id held its secret parameters.
+
+
+class _Rejected(Exception):
+    """Other work's replies led to nothing usable."""
+
+
+def _reply_of(record: Json) -> Json:
+    if "error" in record:
+        raise ItemError(*record["error"])
+    return make_regular(record["reply"])
 
 
 def _had_no_effort(record: Json) -> bool:
@@ -61,7 +78,8 @@ class Scope:
 
     `account` is where the ledger books them. `retry_round` is how often this work has ended
     with failed items: each time earns them new attempts. `stop_at_transient` suits work in
-    which every step builds on the last.
+    which every step builds on the last. What the journal lacks is sought with `lender`, and
+    vectors in `other_embeddings`, before it is paid for.
     """
 
     def __init__(
@@ -74,12 +92,16 @@ class Scope:
         retry_round: int = 0,
         keep_requests: bool = False,
         stop_at_transient: bool = True,
+        lender: Lender | None = None,
+        other_embeddings: Sequence[Path] = (),
     ) -> None:
         self.gateway = gateway
         self.tally = Tally()
         self.addresses: dict[str, set[str]] = {}  # By model: who wrote the replies used here.
         self.unreported = False  # An outside service did work, and did not say what that used.
         self._embeddings = embeddings
+        self._other_embeddings = other_embeddings
+        self._lender = lender
         self._account = account
         self._retry_round = retry_round
         self._keep_requests = keep_requests
@@ -94,6 +116,7 @@ class Scope:
         self._unsaved_caches: dict[str, EmbeddingCache] = {}
         self._opened = time.perf_counter()
         self._seconds_replayed = 0.0
+        self._last_recorded = 0.0
         self._fault: Exception | None = None
         self._lock = threading.Lock()
 
@@ -157,13 +180,96 @@ class Scope:
         with self._lock:
             self._occurrences[request_id] += 1
             occurrence = self._occurrences[request_id]
-        return Call(f"{request_id}.{occurrence}", route, operation, model)
+        former_id = None
+        if former := model.former_id:
+            former_request = request | {"model": former}
+            former_id = f"{digest(route, former_request, key, current_item.get())}.{occurrence}"
+        return Call(f"{request_id}.{occurrence}", route, operation, model, former_id)
 
     def has_round(self, call: Call, retry_round: int) -> bool:
         """Whether a failed call goes on: the stage is being run again, or once was."""
         return retry_round <= self._retry_round or f"{call.id}.{retry_round}.0" in self._recorded
 
-    def exchange(self, call: Call, request: Json, retry_round: int = 0, attempt: int = 0) -> Json:
+    def converse(
+        self, call: Call, talk: Callable[[Exchange], ResultT], retry_round: int = 0
+    ) -> ResultT:
+        """One round of attempts. `talk` makes them, and raises `ItemError` if none is usable.
+
+        Other work's replies are kept only if they are usable, so that a failure is never inherited.
+        """
+        if not self._lender or f"{call.id}.{retry_round}.0" in self._recorded:
+            return self._talk(call, talk, retry_round, [])
+        self.check()
+        addresses, started = self.gateway.addresses(call.model), time.perf_counter()
+        with self._lender.shelf.turn(call.id):
+            for call_id in filter(None, (call.id, call.former_id)):
+                for lent in self._lender.rounds(call_id, addresses):
+                    with suppress(_Rejected):
+                        return self._talk(call, talk, retry_round, lent, started)
+            return self._talk(call, talk, retry_round, [])
+
+    def replay(self, call: Call, request: Json, retry_round: int) -> Json | None:
+        """The reply of this very round, if any work has recorded one."""
+        if self.has_round(call, retry_round):
+            return self._exchange(call, request, retry_round, 0)
+        addresses, started = self.gateway.addresses(call.model), time.perf_counter()
+        for lent in self._lender.rounds(call.id, addresses, retry_round) if self._lender else ():
+            with suppress(_Rejected):
+                return self._talk(call, lambda send: send(request), retry_round, lent, started)
+        return None
+
+    def _talk(
+        self,
+        call: Call,
+        talk: Callable[[Exchange], ResultT],
+        retry_round: int,
+        lent: Sequence[Lent],
+        started: float = 0.0,
+    ) -> ResultT:
+        attempts = count()
+        on_trial: list[tuple[str, Json, Lent]] = []
+
+        def keep() -> None:
+            since = started
+            while on_trial:
+                self._copy(call, *on_trial.pop(0), since)
+                since = time.perf_counter()
+
+        def exchange(request: Json) -> Json:
+            if (attempt := next(attempts)) >= len(lent):
+                keep()
+                return self._exchange(call, request, retry_round, attempt)
+            if "reasoning_effort" not in request and _had_no_effort(lent[attempt].record):
+                raise _Rejected
+            on_trial.append((f"{call.id}.{retry_round}.{attempt}", request, lent[attempt]))
+            return _reply_of(lent[attempt].record)
+
+        try:
+            result = talk(exchange)
+        except ItemError:
+            if on_trial:
+                raise _Rejected from None
+            raise
+        keep()
+        return result
+
+    def _copy(self, call: Call, record_id: str, request: Json, lent: Lent, started: float) -> None:
+        """With its first usage and duration, so that this work costs what it would from scratch."""
+        usage = Usage(**lent.record["usage"] | {"operation": call.operation})
+        usage = call.model.book(usage, usage.service_tier)
+        usage.parameters = without_secrets(usage.parameters)
+        record = {name: value for name, value in lent.record.items() if name != "request"}
+        record |= {"id": record_id, "usage": usage.model_dump(exclude_defaults=True), "lent": True}
+        if self._keep_requests:
+            record["request"] = request
+        saved = min(lent.wall_seconds, usage.seconds) - (time.perf_counter() - started)
+        with self._lock:
+            self._seconds_replayed += max(saved, 0.0)
+        with self.latching():
+            self._append(record)
+        self._count(record, started)
+
+    def _exchange(self, call: Call, request: Json, retry_round: int, attempt: int) -> Json:
         """The recorded reply if there is one, else a new one, recorded before it is returned."""
         self.check()
         started = time.perf_counter()
@@ -177,14 +283,15 @@ class Scope:
                 record = self._ask_and_record(call, request, record_id)
         else:
             self._seconds_replayed = max(self._seconds_replayed, record.get("elapsed", 0.0))
+        self._count(record, started)
+        return _reply_of(record)
+
+    def _count(self, record: Json, started: float) -> None:
         if "usage" in record:
             usage = Usage(**record["usage"])
             self.tally.add(usage)
             self.addresses.setdefault(usage.model, set()).update(record["addresses"])
             count_as_first_measured(started, usage.seconds)
-        if "error" in record:
-            raise ItemError(*record["error"])
-        return make_regular(record["reply"])
 
     def once(self, request: Json, fetch: Callable[[], Json]) -> Json:
         """The reply of an outside service, which is recorded and replayed as a model's is."""
@@ -214,9 +321,15 @@ class Scope:
     def embedding_cache(self, model: str) -> EmbeddingCache:
         if self._embeddings is None:
             return self._unsaved_caches.setdefault(model, EmbeddingCache(None))
-        return self.gateway.embedding_cache(
-            self._embeddings / f"{safe_name(model)}-{digest(model)[:8]}"
-        )
+        name = f"{safe_name(model)}-{digest(model)[:8]}"
+        others = [folder / name for folder in self._other_embeddings]
+        return self.gateway.embedding_cache(self._embeddings / name, others)
+
+    def stand_in_vectors(
+        self, model: ModelSpec, texts: Mapping[bytes, str], operation: str
+    ) -> dict[bytes, Embedding]:
+        """Only a dry run has any."""
+        return {}
 
     def first_uses(self, model: str, keys: Iterable[bytes]) -> set[bytes]:
         """Those of the texts whose tokens this scope has not yet counted."""
@@ -281,5 +394,10 @@ class Scope:
         return check.was_cut(prompt_text(request), usage.input_tokens, count_on_server)
 
     def _append(self, record: Json) -> None:
+        elapsed = self.seconds()
         if self._writer:
-            self._writer.append(record | {"elapsed": self.seconds()})
+            self._writer.append(record | {"elapsed": elapsed})
+        if self._lender and "usage" in record:
+            without_request = {name: value for name, value in record.items() if name != "request"}
+            self._lender.shelf.put(Lent(without_request, elapsed - self._last_recorded))
+        self._last_recorded = elapsed

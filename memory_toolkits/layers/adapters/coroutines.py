@@ -17,7 +17,7 @@ from memory_toolkits.layers.interface.services import Services
 
 _METHODS = (
     "add_message", "add_messages", "finish", "save_memory", "load_memory", "prepare_queries",
-    "retrieve", "answer", "stored_memories", "stored_source_ids", "close",
+    "retrieve", "answer", "stored_memories", "stored_source_ids", "purge_outside", "close",
 )  # fmt: skip
 
 

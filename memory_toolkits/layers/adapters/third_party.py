@@ -120,8 +120,9 @@ class ToolCheck:
         rounds, new = itertools.count(1), 0
         while new < _TOOL_CHECKS:
             retry_round = next(rounds)
-            new += not scope.has_round(call, retry_round)
-            yield scope.exchange(call, request, retry_round)
+            recorded = scope.replay(call, request, retry_round)
+            new += not recorded
+            yield recorded or scope.converse(call, lambda send: send(request), retry_round)
 
 
 class LibraryStep(Route):

@@ -79,6 +79,13 @@ class LayerHooks(Generic[ConfigT]):
     def delete_outside(self) -> None:
         """Delete what the outside system holds for this instance."""
 
+    def purge_outside(self) -> None:
+        """For `memtk remove --purge`: delete all that it holds for the build in `services.home`.
+
+        The instance is new, and has been given neither turns nor a saved memory.
+        """
+        self.delete_outside()
+
     def outside_checks(self) -> Mapping[str, Callable[[], None]]:
         """For `memtk check-layer`, by name. They run last, and raise `BrokenContract` to fail."""
         return {}

@@ -110,6 +110,12 @@ class Remote(MemoryLayer[RemoteConfig]):
             note.rename(note.with_name(f"{note.read_text()}.discarded"))
         self._delete_discarded()
 
+    def purge_outside(self) -> None:
+        for note in sorted(self._note().parent.glob("[!.]*")):
+            namespace = note.stem if note.suffix == ".discarded" else note.read_text()
+            self._client.send(protocol.Delete(namespace=namespace), protocol.Reply, briefly=True)
+            note.unlink()
+
     @classmethod
     def answers_itself(cls, config: RemoteConfig) -> bool:
         return config.own_answers

@@ -16,12 +16,13 @@ from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.forecast import Forecast, Workload
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.planning import commands
-from memory_toolkits.planning.forecast import Estimate, forecast_work
+from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.planning.layer_choices import layer_choices
 from memory_toolkits.planning.plan import Plan
 from memory_toolkits.planning.planner import plan_selection
 from memory_toolkits.running.execution import Outcome, execute, survey
 from memory_toolkits.running.opening import open_runtime
+from memory_toolkits.running.rehearsal import BASIS, forecast_work
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.extractor.quality import Quality
 from memory_toolkits.workflows.plans import StagePlan
@@ -79,6 +80,8 @@ class FactList(MemoryLayer[_Config]):
 
 
 class ExtractionPlan(StagePlan):
+    basis = BASIS
+
     def __init__(self, options: commands.Extract) -> None:
         super().__init__(options)
         if (folder := options.output_dir) is None:
@@ -97,7 +100,7 @@ class ExtractionPlan(StagePlan):
         self._references = [(n, read_facts(facts_path(known, n)) if known else None) for n in names]
 
     def _forecast(self, gateway: Gateway) -> list[Estimate]:
-        return forecast_work([self._plan], gateway)
+        return forecast_work([self._plan], self.options, gateway)
 
     def _work(self, progress: Progress) -> Outcome:
         [(build, _)], selection, folder = (

@@ -4,7 +4,7 @@ from memory_toolkits.core.errors import InputError
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning import commands
 from memory_toolkits.planning.experiment import Experiment
-from memory_toolkits.planning.forecast import Estimate, forecast_work
+from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.planning.layer_choices import LayerChoice, layer_choices
 from memory_toolkits.planning.plan import Plan
 from memory_toolkits.planning.planner import (
@@ -13,6 +13,7 @@ from memory_toolkits.planning.planner import (
 )
 from memory_toolkits.running.execution import Outcome, execute, survey
 from memory_toolkits.running.opening import open_runtime
+from memory_toolkits.running.rehearsal import BASIS, forecast_work
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.lightmem.token_cost import read_token_cost, write_token_cost
 from memory_toolkits.workflows.plans import StagePlan
@@ -31,6 +32,8 @@ def only_choice(experiment: Experiment) -> LayerChoice:
 
 
 class ConstructionPlan(StagePlan):
+    basis = BASIS
+
     def __init__(self, options: commands.Construct) -> None:
         super().__init__(options.with_defaults(num_workers=DEFAULT_WORKERS))
         if options.use_gpt4o_caption:
@@ -49,7 +52,7 @@ class ConstructionPlan(StagePlan):
         read_token_cost(self._token_file)
 
     def _forecast(self, gateway: Gateway) -> list[Estimate]:
-        return forecast_work([self._plan], gateway)
+        return forecast_work([self._plan], self.options, gateway)
 
     def _work(self, progress: Progress) -> Outcome:
         [(build, _)] = self._plan.builds

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from memory_toolkits.core.errors import InputError
-from memory_toolkits.core.results import QuestionResult, RunResult
+from memory_toolkits.core.results import QuestionResult, RunResult, Usage
 from memory_toolkits.core.storage import digest
 from memory_toolkits.core.user_files import iter_records
 from memory_toolkits.datasets import find_dataset
@@ -13,12 +13,12 @@ from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning import commands
 from memory_toolkits.planning.catalog import describe_row, new_invocation
-from memory_toolkits.planning.context import ContextBuilder
-from memory_toolkits.planning.forecast import Estimate, Estimates
+from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.planning.planner import plan_evaluations
 from memory_toolkits.running.evaluation import evaluate_search, take_keys
 from memory_toolkits.running.execution import Outcome
 from memory_toolkits.running.opening import on_workers, open_runtime
+from memory_toolkits.running.rehearsal import remaining_evaluation
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Subject
 from memory_toolkits.workflows.lightmem.construct import DEFAULT_MODEL
@@ -29,13 +29,14 @@ from memory_toolkits.workflows.lightmem.search_file import (
     write_json_list,
 )
 from memory_toolkits.workflows.plans import StagePlan
-from memory_toolkits.workspace.documents import locked
+from memory_toolkits.workspace.documents import Workspace, locked
 from memory_toolkits.workspace.redo import current_takes
 from memory_toolkits.workspace.run_index import announce_run, publish
 
 
 class EvaluationPlan(StagePlan):
     makes_rows = True
+    basis = "Recorded replies are subtracted; providers' cache discounts are not."
 
     def __init__(self, options: commands.Evaluate) -> None:
         super().__init__(options.with_defaults(qa_model=DEFAULT_MODEL, judge_model=DEFAULT_MODEL))
@@ -54,19 +55,16 @@ class EvaluationPlan(StagePlan):
         if options.redo == "answer" and self._search.answers_itself:
             raise InputError("Evaluation alone cannot redo a layer's own answers. `memtk run` can.")
 
+    def _generation(self, workspace: Workspace, search: FileSearch) -> Path:
+        if search.reference:
+            return workspace.resolve(search.reference).parent
+        name = digest(self._search.run_id, search.output.trajectory_id)
+        return workspace.root / "imported" / name / "g1"
+
     def _forecast(self, gateway: Gateway) -> list[Estimate]:
-        label, evaluation = self._search.label, self._evaluation
-        estimates = Estimates(gateway)
-        count = gateway.token_counter(evaluation.counting_model).count
-        for each in self._searches:
-            contexts = ContextBuilder(each.output.memories, count)
-            for asked in each.output.questions:
-                if answer := asked.own_answer:
-                    estimates.add_judging(label, evaluation, asked.question, answer)
-                elif not asked.error:
-                    tokens = contexts.fit(asked.retrieved, evaluation.context_budget).tokens
-                    estimates.add_question(label, evaluation, asked.question, tokens)
-        return estimates.totals()
+        workspace = Workspace(self.options.folder, create=False)
+        searches = [(each.output, self._generation(workspace, each)) for each in self._searches]
+        return remaining_evaluation(self._search.label, self._evaluation, searches, self.options)
 
     def _work(self, progress: Progress) -> Outcome:
         path, evaluation, redo = self._path, self._evaluation, self.options.redone_stages
@@ -85,18 +83,16 @@ class EvaluationPlan(StagePlan):
             row = describe_row(search, evaluation, expected, new_invocation())
             announce_run(workspace, row, prices=runtime.gateway.prices.overrides)
 
-            def generation_of(each: FileSearch) -> Path:
-                if each.reference:
-                    return workspace.resolve(each.reference).parent
-                name = digest(self._search.run_id, each.output.trajectory_id)
-                return workspace.root / "imported" / name / "g1"
+            usage: list[Usage] = []
 
             def evaluate_one(each: FileSearch) -> list[QuestionResult]:
-                generation = generation_of(each)
+                generation = self._generation(workspace, each)
                 with locked(generation.parent, runtime.gateway.check):
                     takes = current_takes(generation, take_keys(evaluation, redo))
                     subject = Subject(row.layer, account, generation, takes, redo)
                     stored, output = evaluate_search(runtime, evaluation, each.output, subject)
+                for stage in evaluation.stage_models.keys() - each.output.stages.keys():
+                    usage.extend(output.result.stages[stage].usage)
                 publish(
                     workspace, row.run_id, each.output.trajectory_id, workspace.reference(stored)
                 )
@@ -116,8 +112,11 @@ class EvaluationPlan(StagePlan):
                 run_ids=[row.run_id],
                 files=[target],
                 failed_questions=[result.error for result in results.values() if result.error],
-                redone=[generation_of(each) for each in self._searches] if redo else [],
+                redone=[self._generation(workspace, each) for each in self._searches]
+                if redo
+                else [],
                 spent=runtime.gateway.spent.totals(),
+                usage=usage,
             )
 
 

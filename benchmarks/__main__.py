@@ -18,6 +18,7 @@ from benchmarks.cases.hybrid_build import hybrid_build
 from benchmarks.cases.large_file import large_file
 from benchmarks.cases.local_answering import local_answering
 from benchmarks.cases.local_embedding import local_embedding
+from benchmarks.cases.look_ups import look_ups
 from benchmarks.cases.start_up import help_text, rerun
 from benchmarks.cases.whole_runs import answering, naive_rag
 from benchmarks.measure import REPOSITORY, BenchmarkError, in_own_process
@@ -31,6 +32,7 @@ CASES: dict[str, Callable[[Bench], list[Row]]] = {
     "local-answering": local_answering,
     "hybrid-build": hybrid_build,
     "large-file": large_file,
+    "look-ups": look_ups,
     "help": help_text,
     "rerun": rerun,
 }

@@ -58,5 +58,7 @@ def compare(**given: Any) -> int:
 
 def remove(**given: Any) -> int:
     api.remove(**given).print(details=False)
-    say("", "Removed. Its paid work is kept, so its command would bring the row back at no cost.")
+    kept = "Removed. Its paid work is kept, so its command would bring the row back at no cost."
+    purged = "Removed, with the memories and replies that no other row uses."
+    say("", purged if given.get("purge") else kept)
     return 0

@@ -39,11 +39,11 @@ from memory_toolkits.planning.experiment import (
 
 _DATASET = ("dataset_type", "dataset_path")
 _WORK = ("output_dir", EndpointOptions, "dry_run")
-_JOBS = (DatasetOptions, "prompts_dir", *_WORK, "num_workers", "scheduler")
+_JOBS = (DatasetOptions, "prompts_dir", *_WORK, "reuse", "num_workers", "scheduler")
 _LAYERS = ("layers", LayerOptions, *_JOBS)
 _BUILDING = (ConstructionOptions, GatewaySettings)
 _SEARCHING = ("top_k", QuestionOptions)
-_JUDGING = (DatasetOptions, QuestionOptions, "judge_model", "prompts_dir", *_WORK)
+_JUDGING = (DatasetOptions, QuestionOptions, "judge_model", "prompts_dir", *_WORK, "reuse")
 
 
 class Run(Experiment):
@@ -105,7 +105,7 @@ class Evaluate(_Single):
     --qa-model and --judge-model default to gpt-6-luna, and --output-dir to the working directory.
     """
 
-    takes = ("dataset_type", EvaluationOptions, "prompts_dir", *_WORK)
+    takes = ("dataset_type", EvaluationOptions, "prompts_dir", *_WORK, "reuse")
     needs = ("dataset_type",)
 
     search_results_path: UserPath = option(..., "FILE", "from search")
@@ -173,11 +173,17 @@ class Compare(Options):
         return self
 
 
-class Remove(Options):
-    """Take a row off the leaderboard."""
+class Remove(LayerOptions):
+    """Take a row off the leaderboard. Its paid work stays, unless you purge it."""
+
+    takes = ("set",)
 
     folder: UserPath = argument(..., "DIR", "the --output-dir that holds it")
     run_id: str = argument(..., "RUN_ID", "the row's id, as in leaderboard.json")
+    purge: bool = switch("delete the memories, replies and namespaces that no other row uses")
+    memory_type: str | None = option(
+        None, "NAME", "your own layer, if it must delete an outside system's memories"
+    )
 
 
 class AuditJudge(_Single):

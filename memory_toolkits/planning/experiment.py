@@ -187,6 +187,9 @@ class Experiment(
     strict: bool = switch("stop if a memory is missing; else its questions fail")
     prompts_dir: UserPath | None = option(None, "DIR", "prompt files that replace built-in ones")
     output_dir: UserPath | None = option(None, "DIR", "for results and the workspace")
+    reuse: OneOrMore[UserPath] = option(
+        [], "DIR", "also take replies and vectors from this output folder; repeatable"
+    )
     token_cost_save_filename: str = option("token_cost", "NAME", "without .json")
     scheduler: str | None = option(None, "ADDRESS", "run trajectories on this Dask cluster")
     # Filled in from a list given as `llm_model` or `qa_model`, which then hold its first model.

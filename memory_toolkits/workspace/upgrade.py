@@ -35,7 +35,7 @@ class _Helpers(Document):
 
 
 class _Accounts(Document):
-    accounts: list[str] = []
+    accounts: list[str]
 
 
 class _NamedBuild(Document):

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from memory_toolkits.inference_utils.calls.journal import read_journal
 from tests.released.commands import CASES, SERVICE_PORT, output_folder
 from tests.support.harness import leaderboard_rows, question_lines, scripted_replies
 from tests.support.served import served
@@ -28,6 +29,7 @@ CHANGED["5352408"] = CHANGED["acc2d9a"] | {
     "MemZeroGraph": "construction",  # Each speaker is one node.
     "HybridRAG": "construction",  # Only the opening of an assistant's reply is embedded.
 }
+SHARE_REQUESTS = {"AtomMem", "AtomMemPlus", "MemZeroGraph"}  # With the build that they replace.
 TESTED_APART = {"Remote", "unfinished"}
 
 LIBRARIES = {"MemZero": "mem0", "MemZeroGraph": "kuzu", "LangMem": "langmem"}
@@ -91,6 +93,12 @@ def run_ids(folder):
 def journals(folder, stages):
     paths = (path for stage in stages for path in folder.rglob(f"journal/{stage}/*"))
     return {path: path.stat().st_size for path in paths}
+
+
+def recorded_requests(folder):
+    """Construction's journals keep them."""
+    records = (each for path in folder.rglob("journal/construction") for each in read_journal(path))
+    return {each["id"]: each for each in records if "request" in each}
 
 
 def remove(folder, pattern):
@@ -182,9 +190,25 @@ def test_a_changed_method_pays_once_and_only_from_its_stage_on(
     memtk, server, stored, release, case
 ):
     earlier = STAGES[: STAGES.index(CHANGED[release][case])]
-    before = journals(stored, earlier)
+    before, recorded = journals(stored, earlier), recorded_requests(stored)
+    old_logs = set(stored.rglob("*.log"))
     run_case(memtk, case)
     assert journals(stored, earlier) == before
+    for path in old_logs:
+        path.rename(path.with_suffix(".old"))
+    rebuilt = recorded_requests(stored)
+    assert all(each.get("lent") for name, each in rebuilt.items() if name in recorded)
+    assert bool(rebuilt.keys() & recorded.keys()) == (case in SHARE_REQUESTS)
     server.requests.clear()
     run_case(memtk, case)
     assert not server.requests
+
+
+def test_an_edited_plug_in_takes_all_from_the_stored_journals(memtk, server, stored):
+    with (stored / "notes_layer.py").open("a") as file:
+        file.write("\nEDITED = True\n")
+    memories = set(stored.rglob("construction.json"))
+    run_case(memtk, "plug-in")
+    assert len(set(stored.rglob("construction.json")) - memories) == 1
+    assert not any("note who said what" in request.prompt for request in server.chats)
+    assert not server.embeddings

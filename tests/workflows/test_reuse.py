@@ -106,7 +106,7 @@ def test_an_edit_pays_only_for_new_requests(edit, paid, server, sampling):
 
 
 @pytest.mark.parametrize("layer", ["AtomMem", "MemZero"])
-def test_built_in_layers_reuse_across_settings_and_folders(paid, server, monkeypatch, layer):
+def test_built_in_layers_reuse_across_settings_and_folders(edit, paid, server, layer):
     if layer == "MemZero":
         pytest.importorskip("mem0")
     server.reply, flags = scripted_replies, ["--memory-type", layer]
@@ -115,12 +115,10 @@ def test_built_in_layers_reuse_across_settings_and_folders(paid, server, monkeyp
     assert paid(*flags, "--output-dir", "new", "--reuse", "runs") == [] and not server.embeddings
     assert files("runs") == before and outcome("new") == outcome("runs")
     base = find_layer(layer)[1]
-    Path("mine.py").write_text(
+    Path(f"my_{layer}.py").write_text(
         f"from {base.__module__} import {layer}\n\nclass Mine({layer}):\n    pass\n"
     )
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    assert paid("--memory-type", "mine:Mine") == []
-    del sys.modules["mine"]
+    assert paid("--memory-type", f"my_{layer}:Mine") == []
     if layer == "AtomMem":
         again = paid(*flags, "--set", "variant=no_profile", "--output-dir", "new")
         assert len(again) <= 6 and not {*again} & {*first}
@@ -197,7 +195,7 @@ def test_a_rerun_escapes_a_lent_reply_that_breaks_the_layer(edit, paid, server):
 
 
 def test_labels_keep_two_models_apart(edit, paid):
-    Path("models.toml").write_text('[models.b]\nmodel = "gpt-4o-mini"\nlabel = "b"\n')
+    Path("models.toml").write_text('[models.b]\nname = "gpt-4o-mini"\nlabel = "b"\n')
     first = paid(*NOTES)
     assert len(paid(*NOTES, "--models", "models.toml", "--llm-model", "b")) == len(first)
 

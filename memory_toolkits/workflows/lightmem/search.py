@@ -9,12 +9,13 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning import commands
 from memory_toolkits.planning.builds import latest_matching_build
 from memory_toolkits.planning.catalog import describe_search, record_search
-from memory_toolkits.planning.forecast import Estimate, forecast_work
+from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.planning.plan import Plan, Search, Selection
 from memory_toolkits.planning.planner import plan_searches, plan_selection
 from memory_toolkits.running.execution import Outcome, execute, survey
 from memory_toolkits.running.jobs import JobOutcome
 from memory_toolkits.running.opening import open_runtime
+from memory_toolkits.running.rehearsal import BASIS, forecast_work
 from memory_toolkits.stages.asking import toolkit_user_id
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.search import search_path
@@ -27,6 +28,8 @@ from memory_toolkits.workspace.outputs import SearchedQuestion, SearchOutput
 
 
 class SearchPlan(StagePlan):
+    basis = BASIS
+
     def __init__(self, options: commands.Search) -> None:
         super().__init__(options.with_defaults(num_workers=DEFAULT_WORKERS))
         choice = only_choice(options)
@@ -41,7 +44,7 @@ class SearchPlan(StagePlan):
         self.models = self._plan.models()
 
     def _forecast(self, gateway: Gateway) -> list[Estimate]:
-        return forecast_work([self._plan], gateway)
+        return forecast_work([self._plan], self.options, gateway)
 
     def _work(self, progress: Progress) -> Outcome:
         [(build, [plan])] = self._plan.builds

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import cycle, islice, product
@@ -198,12 +198,12 @@ class _Rehearsal(Runtime):
         replies = self._samples.get(self._layer, {}).get((stage, operation))
         return next(replies) if replies else None
 
-    def memory(
-        self, build: Build, *place: Any, **options: Any
-    ) -> AbstractContextManager[OpenMemory]:
+    @contextmanager
+    def memory(self, build: Build, *place: Any, **options: Any) -> Iterator[OpenMemory]:
         if build.outside_system:
             raise ItemError("not_rehearsed")
-        return super().memory(build, *place, **options)
+        with super().memory(build, *place, **options) as memory:
+            yield memory
 
     def warn_of_other_endpoints(self, *_: object) -> None:
         """Without a key, a model has no address to compare."""

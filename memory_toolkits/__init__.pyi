@@ -9,6 +9,7 @@ from .api import evaluate as evaluate
 from .api import explain as explain
 from .api import extract as extract
 from .api import leaderboard as leaderboard
+from .api import memories as memories
 from .api import remove as remove
 from .api import run as run
 from .api import score as score

@@ -5,6 +5,7 @@ from typing import Any
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.options import showing
+from memory_toolkits.core.types import Memory
 from memory_toolkits.inference_utils.environment import load_env_file
 from memory_toolkits.planning import commands
 from memory_toolkits.planning.experiment import Experiment
@@ -25,6 +26,7 @@ from memory_toolkits.workflows.folders import (
 from memory_toolkits.workflows.lightmem.construct import ConstructionPlan
 from memory_toolkits.workflows.lightmem.evaluate import EvaluationPlan
 from memory_toolkits.workflows.lightmem.search import SearchPlan
+from memory_toolkits.workflows.memories import look_into
 from memory_toolkits.workflows.model_check import ModelReport, check_models
 from memory_toolkits.workflows.plans import Result
 from memory_toolkits.workflows.removal import remove_row
@@ -40,7 +42,8 @@ def run(experiment: _Given = None, *, progress: Progress | None = None, **option
     """All stages, then the leaderboard. The keywords override the experiment or its file.
 
     They are the flags of `memtk run`, such as `memory_type`, `dataset_type`, `dataset_path`,
-    `llm_model`, `embedder`, `top_k`, `output_dir`, `max_cost` and `dry_run`.
+    `llm_model`, `embedder`, `top_k`, `output_dir`, `max_cost` and `dry_run`. `memory_type`
+    also takes a class, or a list of names and classes.
     """
     return RunPlan(commands.Run.of(experiment, **options)).carry_out(progress)
 
@@ -148,11 +151,19 @@ def explain(folder: str | Path, question_id: str, **options: Any) -> str:
     return explain_question(stored_runs(given.folder), question_id, given.layers)
 
 
+@showing(commands.Memories)
+def memories(folder: str | Path, history: str, **options: Any) -> list[Memory]:
+    """All that a built memory holds, or what it retrieves for a `query`."""
+    return look_into(commands.Memories.of(output_dir=folder, history=history, **options))
+
+
 @showing(commands.Compare)
-def compare(base: str | Path, new: str | Path, **options: Any) -> Changes:
-    """What changed between two output folders, with every question that flipped."""
+def compare(base: str | Path, new: str | Path | None = None, **options: Any) -> Changes:
+    """What changed between two output folders or two `rows`, with every question that flipped."""
     given = commands.Compare.of(base=base, new=new, **options)
-    return compare_runs(stored_runs(given.base), stored_runs(given.new), given.max_drop)
+    before = stored_runs(given.base)
+    after = stored_runs(given.new) if given.new else before
+    return compare_runs(before, after, given.max_drop, given.rows)
 
 
 @showing(commands.Remove)

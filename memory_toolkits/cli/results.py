@@ -1,4 +1,4 @@
-"""The commands that read results and call no model."""
+"""The commands that read what runs have left in a folder."""
 
 from importlib.util import find_spec
 from typing import Any
@@ -8,6 +8,7 @@ from memory_toolkits.cli.outcome import FINISHED_WITH_FAILURES
 from memory_toolkits.cli.process import say
 from memory_toolkits.core.errors import missing_extra
 from memory_toolkits.planning import commands
+from memory_toolkits.report.formatting import counted
 from memory_toolkits.workflows.folders import write_leaderboard
 
 GATE_SHUT = 4
@@ -31,6 +32,17 @@ def report(**given: Any) -> int:
 
 def explain(**given: Any) -> int:
     say(*api.explain(**given).split("\n"))
+    return 0
+
+
+def memories(**given: Any) -> int:
+    found = api.memories(given.pop("output_dir"), **given)
+    for number, memory in enumerate(found, start=1):
+        sources = "unknown" if memory.source_ids is None else ", ".join(memory.source_ids) or "none"
+        score = "" if memory.score is None else f"; score {memory.score:.3f}"
+        say(f"{number}. Turns: {sources}{score}{'; not ranked' * (not memory.ranked)}")
+        say(*(f"    {line}" for line in memory.shown.splitlines()))
+    say(f"{counted(len(found), 'memory', 'memories')}.")
     return 0
 
 

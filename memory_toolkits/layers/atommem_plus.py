@@ -44,7 +44,7 @@ class AtomMemPlus(TurnRanker[AtomMemPlusConfig]):
 
     def finish(self) -> None:
         if self._turn_ids:
-            self._extractor.check_turn_ids(self._turn_ids | self.stored_source_ids())
+            self._extractor.check_turn_ids(self._turn_ids.union(self.stored_source_ids() or ()))
 
     @classmethod
     def identity(cls, config: AtomMemPlusConfig) -> dict[str, Any]:

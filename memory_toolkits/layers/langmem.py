@@ -230,9 +230,6 @@ class LangMem(MemoryLayer[LangMemConfig]):
         stored = ((self._store.get(_NAMESPACE, key), each) for key, each in self._origins.items())
         return [origin.memory(item.value["content"]["content"], None) for item, origin in stored]
 
-    def stored_source_ids(self) -> set[str]:
-        return {turn_id for origin in self._origins.values() for turn_id in origin.turn_ids}
-
     def save_memory(self, folder: Path) -> None:
         vectors = [self._store._vectors[_NAMESPACE][key][_FIELD] for key in self._origins]
         np.save(folder / _VECTORS, np.array(vectors, dtype=np.float32))

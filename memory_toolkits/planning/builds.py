@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 _EMBEDDER_KEYS = {"embedder", "embedder_provider", "retriever_name_or_path"}
 
 
-class _BuildRecord(Document):
+class BuildRecord(Document):
     build_id: str
     layer: str
     settings: dict[str, Any]  # Those that a search may inherit. Never keys or addresses.
@@ -34,7 +34,7 @@ def record_build(workspace: Workspace, build: Build, dataset_digest: str) -> Non
     settings = config.model_dump(mode="json", include=names) | {"llm_model": config.llm_model}
     if config.uses_embedder():
         settings["embedder"] = config.embedder or config.embedder_name()
-    record = _BuildRecord(
+    record = BuildRecord(
         build_id=build.id,
         layer=build.name,
         settings=settings,
@@ -44,6 +44,13 @@ def record_build(workspace: Workspace, build: Build, dataset_digest: str) -> Non
     write_document(workspace.builds / f"{dataset_digest[:20]}-{build.id}.json", record)
 
 
+def recorded_builds(workspace: Workspace, dataset: str = "?" * 20) -> list[BuildRecord]:
+    """Newest first. `dataset` is the start of its digest."""
+    paths = workspace.builds.glob(f"{dataset}-*.json")
+    records = filter(None, (read_document(path, BuildRecord) for path in paths))
+    return sorted(records, key=lambda record: record.built, reverse=True)
+
+
 def latest_matching_build(
     workspace: Workspace, choice: LayerChoice, dataset_digest: str
 ) -> Build | None:
@@ -51,9 +58,7 @@ def latest_matching_build(
 
     A build that needs only its models filled in comes before one with other settings too.
     """
-    paths = workspace.builds.glob(f"{dataset_digest[:20]}-*.json")
-    records = filter(None, (read_document(path, _BuildRecord) for path in paths))
-    newest_first = sorted(records, key=lambda record: record.built, reverse=True)
+    newest_first = recorded_builds(workspace, dataset_digest[:20])
     for models_only in (True, False):
         for record in newest_first:
             inherited = {
@@ -77,7 +82,7 @@ def latest_matching_build(
     return None
 
 
-def _rebuilt(choice: LayerChoice, record: _BuildRecord, inherited: dict[str, Any]) -> Build | None:
+def _rebuilt(choice: LayerChoice, record: BuildRecord, inherited: dict[str, Any]) -> Build | None:
     try:
         build = choice.build(record.preprocessing, inherited)
         return build if build.id == record.build_id else None

@@ -144,6 +144,21 @@ class Explain(Options):
     )
 
 
+class Memories(_Single):
+    """List a built memory, or search it, with each item's source turns.
+
+    Where several layers have a memory of the history, --memory-type names one, or a row by its
+    label or id. Of a layer's memories, the one that was used last is shown.
+    """
+
+    takes = ("layers", LayerOptions, EndpointOptions)
+
+    output_dir: UserPath = argument(..., "DIR", "the --output-dir of an earlier run")
+    history: str = argument(..., "HISTORY", "a trajectory's id, such as conv-26")
+    query: str | None = option(None, "TEXT", "show what the layer retrieves for this")
+    top_k: OneOrMore[PositiveInt] = option([10], "K", "ranked memories", min_length=1, max_length=1)
+
+
 def _fraction(text: str) -> float:
     if not 0 <= (fraction := float(text.replace(",", "."))) < 1:
         raise ValueError(text)

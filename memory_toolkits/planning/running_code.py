@@ -26,10 +26,8 @@ logger = logging.getLogger(__name__)
 
 PLAIN = (str, bytes, int, float, complex, bool, type(None), type(...))
 _LOCKS = (type(threading.Lock()), type(threading.RLock()), threading.local)
-_LIBRARIES = (
-    *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
-)
+_STANDARD = sysconfig.get_path("stdlib")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _BOOKKEEPING = re.compile(r"__\w+__|_abc_impl|_hashable_values_")
 _MOST_VALUES = 200_000
 
@@ -84,7 +82,7 @@ class RunningCode:
         top = (module or "").partition(".")[0]
         if top == "memory_toolkits" or top in sys.stdlib_module_names:
             return False
-        is_library = file and any(map(Path(file).is_relative_to, _LIBRARIES))
+        is_library = file and (file.startswith(_STANDARD) or _LIBRARY_FOLDERS & {*Path(file).parts})
         return top in (self._package, "__main__") or not is_library
 
     def _owns_module(self, name: str) -> bool:

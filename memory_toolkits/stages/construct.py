@@ -62,6 +62,8 @@ def constructing(
     output = ConstructionOutput(
         layer=build.name,
         trajectory_id=trajectory.id,
+        label_free_id=trajectory.label_free_id,
+        dataset_turn_ids=dict(trajectory.dataset_turn_ids),
         settings=build.config.settings_for(Affects.CONSTRUCTION),
         created=datetime.now(UTC),
         addresses=runtime.addresses(build.models(searching=False), memory.scope),

@@ -127,7 +127,8 @@ class _Suite:
         )
         _require(
             stored is None or cited <= stored,
-            "A retrieved memory cites a turn that stored_source_ids() leaves out.",
+            "A retrieved memory cites a turn that stored_memories() or "
+            "stored_source_ids() leaves out.",
         )
 
     def save_and_load(self) -> None:

@@ -77,6 +77,10 @@ class Result:
     def ok(self) -> bool:
         return not (self.unfinished or self.failed_questions)
 
+    def _repr_html_(self) -> str | None:
+        """Jupyter shows the ranking, whose notes name any failures."""
+        return self.leaderboard._repr_html_() if self.leaderboard else None
+
 
 class StagePlan(CommandPlan[Result]):
     """The plan of a command that runs some of the stages."""

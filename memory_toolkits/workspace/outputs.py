@@ -28,6 +28,9 @@ class ConstructionOutput(Document):
     fallbacks: list[Fallback]
     files: dict[str, str]  # The SHA-256 of each file of the memory.
     prefixes: Prefixes | None = Prefixes()  # The embedder's. None: nothing was embedded.
+    # As the trajectory has them, so that the memory can be read without its dataset.
+    label_free_id: str | None = None
+    dataset_turn_ids: dict[str, str] = Field(default_factory=dict)
 
 
 class FoundMemory(BaseModel):

@@ -11,7 +11,7 @@ import memory_toolkits as mt
 from memory_toolkits.datasets import open_dataset, select
 from memory_toolkits.datasets.registry import BUILT_IN
 from memory_toolkits.layers.baselines.full_context import FullContext
-from tests.support.harness import leaderboard_rows, question_lines
+from tests.support.harness import REPOSITORY, leaderboard_rows, question_lines
 
 WHOLE = ["run", "--memory-type", "FullContext", "--retrieval-only"]
 EMBEDDER = ["--embedder", "text-embedding-3-small"]
@@ -79,7 +79,7 @@ def test_edited_classes_get_rows_that_can_be_told_apart_and_compared(memtk):
         result = mt.run(memory_type=variant(last), retrieval_only=True, label="<b>$x$")
     better, worse = result.leaderboard.rows
     assert worse.newest and not better.newest and " code=" in worse.label
-    html = result.leaderboard._repr_html_()
+    html = result._repr_html_()
     assert "&lt;b&gt;$x$" in html and "<b>" not in html and html.count("(newest)") == 1
     recalls = result.leaderboard.questions_frame().groupby("run_id")["evidence_recall"].mean()
     assert recalls[better.run_id] == pytest.approx(better.metrics["evidence_recall"])
@@ -109,3 +109,38 @@ def test_each_stage_prints_the_next_command(memtk, server):
         assert status == 0 and words[0] == expected and "short" not in line
     [row] = json.loads(Path(words[1], "leaderboard.json").read_text())["rows"]
     assert row["status"] == "complete" and row["settings"]["split"] == "dev"
+
+
+def test_a_built_memory_is_listed_and_searched_with_the_datasets_turn_ids(memtk, server):
+    history = open_dataset("LongMemEval").load(0)
+    flags = ["--dataset-type", "LongMemEval", "--end-idx", 1, "--memory-type", "NaiveRAG"]
+    assert memtk(*WHOLE, *flags, *EMBEDDER)[0] == 0
+    server.requests.clear()
+    listed = mt.memories("runs", history.id, memory_type="naiverag")
+    own_ids = [history.dataset_turn_id(turn.id) for turn in history.turns]
+    assert [m.source_ids for m in listed] == [(id_,) for id_ in own_ids] and not server.requests
+
+    search = ["--memory-type", "NaiveRAG", "--query", history.turns[1].spoken, "--top-k", 1]
+    status, output = memtk("memories", "runs", history.id, *search)
+    assert status == 0 and own_ids[1] in output and own_ids[0] not in output
+    assert "FullContext, NaiveRAG" in memtk("memories", "runs", history.id)[1]
+    assert "no finished memory" in memtk("memories", "runs", "nobody")[1]
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_and_pays_for_each_note_once(server, tmp_path, monkeypatch):
+    import nbformat
+    from nbclient import NotebookClient
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(REPOSITORY))
+    notebook = nbformat.read(REPOSITORY / "examples" / "develop_a_layer.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=200).execute()
+
+    assert "<table>" in notebook.cells[-1].outputs[-1]["data"]["text/html"]
+    rows = leaderboard_rows("runs/notebook")
+    assert Counter(row["settings"]["split"] for row in rows) == {"dev": 3, "test": 2}
+    assert len({row["provenance"].get("code") for row in rows} - {None}) == 2
+    notes = Counter(chat.prompt for chat in server.chats if "note who said" in chat.prompt)
+    assert set(notes.values()) == {1}

@@ -19,6 +19,7 @@ _METHODS = (
     "add_message", "add_messages", "finish", "save_memory", "load_memory", "prepare_queries",
     "retrieve", "answer", "stored_memories", "stored_source_ids", "purge_outside", "close",
 )  # fmt: skip
+_CALLERS = (MemoryLayer.add_messages, MemoryLayer.stored_source_ids)  # They wait for other methods.
 
 
 def open_layer(
@@ -104,8 +105,8 @@ class _Blocking:
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._layer, name)
-        if getattr(found, "__func__", None) is MemoryLayer.add_messages:
-            return partial(found.__func__, self)  # It must wait for each `add_message`.
+        if getattr(found, "__func__", None) in _CALLERS:
+            return partial(found.__func__, self)
         return partial(self._thread.call, found) if name in _METHODS else found
 
     def close(self) -> None:

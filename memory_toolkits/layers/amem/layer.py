@@ -92,9 +92,6 @@ class AMem(MemoryLayer[AMemConfig]):
     def stored_memories(self) -> list[Memory]:
         return [Memory(n.text, n.shown, source_ids=(n.source_id,)) for n in self.store.notes]
 
-    def stored_source_ids(self) -> set[str]:
-        return {note.source_id for note in self.store.notes}
-
     @classmethod
     def identity(cls, config: AMemConfig) -> dict[str, Any]:
         evolve = prompts.evolve_instructions(allowed_actions(config))

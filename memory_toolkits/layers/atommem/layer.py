@@ -77,9 +77,6 @@ class AtomMem(MemoryLayer[AtomMemConfig]):
     def stored_memories(self) -> list[Memory]:
         return [RecalledFact(fact, 0.0).as_memory() for fact in self.store.facts]
 
-    def stored_source_ids(self) -> set[str]:
-        return set(self.store.turn_ids(fact.id for fact in self.store.facts))
-
     def save_memory(self, folder: Path) -> None:
         save_store(self.store, folder)
         self.export_graphml(folder / "graph.graphml")

@@ -30,8 +30,8 @@ class NoMemory(MemoryLayer[ControlConfig]):
     def retrieve(self, query: Query, k: int) -> list[Memory]:
         return []
 
-    def stored_source_ids(self) -> set[str]:
-        return set()
+    def stored_memories(self) -> list[Memory]:
+        return []
 
     def save_memory(self, folder: Path) -> None:
         pass

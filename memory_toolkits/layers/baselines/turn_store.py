@@ -28,9 +28,6 @@ class TurnStore(MemoryLayer[ConfigT]):
     def stored_memories(self) -> list[Memory]:
         return [turn_memory(turn, None) for turn in self._turns]
 
-    def stored_source_ids(self) -> set[str]:
-        return {turn.id for turn in self._turns}
-
     def save_memory(self, folder: Path) -> None:
         (folder / "turns.json").write_bytes(to_json(self._turns))
 

@@ -144,10 +144,6 @@ class Graphiti(MemoryLayer[GraphitiConfig]):
         facts = await self._graph.facts()
         return [*map(self._sources.fact, facts), *map(self._sources.entity, entities)]
 
-    async def stored_source_ids(self) -> set[str]:  # type: ignore[override]
-        stored = await self.stored_memories()
-        return {turn_id for memory in stored for turn_id in memory.source_ids or ()}
-
     async def save_memory(self, folder: Path) -> None:  # type: ignore[override]
         state = {"time": self._time.isoformat(), "sources": asdict(self._sources)}
         (folder / _STATE).write_bytes(to_json(state | await self._graph.save(folder)))

@@ -157,9 +157,6 @@ class TurnRanker(MemoryLayer[ConfigT]):
         entries = self._store.entries
         return [replace(turn_memory(each.turn, None), shown=self._shown(each)) for each in entries]
 
-    def stored_source_ids(self) -> set[str]:
-        return {entry.turn.id for entry in self._store.entries}
-
     def save_memory(self, folder: Path) -> None:
         self._store.save(folder)
 

@@ -40,12 +40,15 @@ class LayerHooks(Generic[ConfigT]):
         """A chance to embed the coming queries in one batch. It must not change any result."""
 
     def stored_memories(self) -> Sequence[Memory] | None:
-        """All that the layer holds, for `memtk explain`, or None if it cannot list that."""
+        """All that the layer holds, for `memtk memories` and `explain`, if it can list that."""
         return None
 
     def stored_source_ids(self) -> set[str] | None:
         """Every turn that some stored memory cites, or None if that is not known."""
-        return None
+        stored = self.stored_memories()
+        if stored is None or any(memory.source_ids is None for memory in stored):
+            return None
+        return {turn_id for memory in stored for turn_id in memory.source_ids or ()}
 
     @classmethod
     def answers_itself(cls, config: ConfigT) -> bool:

@@ -59,9 +59,6 @@ class Graph:
         for triple in _triples(changes.get("added_entities", [])):
             self._origins[triple] = Origin.of(turn, self._origins.get(triple))
 
-    def source_ids(self) -> set[str]:
-        return {turn_id for origin in self._origins.values() for turn_id in origin.turn_ids}
-
     def stored(self) -> list[Memory]:
         names = ("source", "relationship", "destination")
         return self.memories([dict(zip(names, triple, strict=True)) for triple in self._origins])

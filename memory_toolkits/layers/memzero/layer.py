@@ -134,10 +134,6 @@ class MemZero(MemoryLayer[MemZeroConfig]):
         ]
         return facts + (self._graph.stored() if self._graph else [])
 
-    def stored_source_ids(self) -> set[str]:
-        cited = {turn_id for origin in self._origins.values() for turn_id in origin.turn_ids}
-        return cited | (self._graph.source_ids() if self._graph else set())
-
     def save_memory(self, folder: Path) -> None:
         state: dict[str, Any] = {}
         if memory := self._memory:

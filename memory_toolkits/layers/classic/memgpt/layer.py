@@ -56,9 +56,6 @@ class MemGPT(ClassicLayer[MemGPTConfig]):
         notes = [note.memory for note in self.stores.notes]
         return [*self._core_and_summary(), *notes, *self.stores.recall(lambda turn: True)]
 
-    def stored_source_ids(self) -> set[str]:
-        return {turn.id for turn in self.stores.messages}
-
     @classmethod
     def identity(cls, config: MemGPTConfig) -> dict[str, Any]:
         return super().identity(config) | {"tools": declarations(ALL_TOOLS)}

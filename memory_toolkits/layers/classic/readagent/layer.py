@@ -184,9 +184,6 @@ class ReadAgent(ClassicLayer[ReadAgentConfig]):
         ]
         return [*gists, *map(_opened, self.pages)]
 
-    def stored_source_ids(self) -> set[str]:
-        return {turn.id for page in self.pages for turn in page.turns}
-
     @classmethod
     def forecast(cls, config: ReadAgentConfig, workload: Workload) -> Forecast:
         words = sum(count_words(turn.dated) for turn in workload.turns)

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 import pytest
 
 from memory_toolkits.inference_utils.calls.journal import read_journal
+from memory_toolkits.workspace.documents import Workspace
+from memory_toolkits.workspace.upgrade import nameless_accounts
 from tests.released.commands import CASES, SERVICE_PORT, output_folder
 from tests.support.harness import leaderboard_rows, question_lines, scripted_replies
 from tests.support.served import served
@@ -212,3 +214,14 @@ def test_an_edited_plug_in_takes_all_from_the_stored_journals(memtk, server, sto
     assert len(set(stored.rglob("construction.json")) - memories) == 1
     assert not any("note who said what" in request.prompt for request in server.chats)
     assert not server.embeddings
+
+
+def test_a_purge_does_not_lower_what_a_cap_has_counted(memtk, stored):
+    def counted():
+        return nameless_accounts(Workspace(stored / "runs"), ["AtomMem"])
+
+    before = counted()
+    [row] = [each for each in leaderboard_rows("runs") if each["layer"] == "AtomMem"]
+    assert memtk("remove", "runs", row["run_id"], "--purge")[0] == 0
+    assert not list(stored.glob("runs/.memtk/memories/AtomMem/*"))
+    assert counted() >= before != set()

@@ -224,6 +224,19 @@ def test_a_dry_run_tells_what_remains(edit, paid, server, monkeypatch):
     assert calls(memory_toolkits.estimate(**OPTIONS, top_k=2), "usage") == 6
 
 
+def test_the_single_stages_forecast_what_remains(memtk, server):
+    stage = ["--memory-type", "NaiveRAG", "--dataset-type", "LoCoMo", "--dataset-path", "sample"]
+    assert memtk("construct", *stage, *MODELS)[0] == 0
+    assert "would reuse" in memtk("construct", *stage, *MODELS, "--dry-run")[1]
+    assert memtk("search", *stage, "--max-questions", 2)[0] == 0
+    [file] = Path().glob("NaiveRAG_*.json")
+    before = memory_toolkits.evaluate(file, dry_run=True).estimates
+    memory_toolkits.evaluate(file)
+    after = memory_toolkits.evaluate(file, dry_run=True).estimates
+    assert calls(before, "usage") == calls(after, "reused") == len(server.chats) == 8
+    assert calls(after, "usage") == 0
+
+
 def test_a_probe_stops_a_layers_own_client(edit, paid):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         connect = f"__import__('socket').create_connection({listener.getsockname()})"

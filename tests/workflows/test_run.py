@@ -119,12 +119,12 @@ def test_a_new_top_k_neither_builds_nor_rewrites_queries(memtk, server):
     assert not server.embeddings
 
 
-@pytest.mark.parametrize("change", [("--embedder", "other"), ("--llm-model", "other")])
-def test_a_new_model_builds_beside_the_old(memtk, server, change):
+@pytest.mark.parametrize(("flag", "times_paid"), [("--embedder", 1), ("--llm-model", 2)])
+def test_a_new_model_builds_beside_the_old(memtk, server, flag, times_paid):
     memtk(*AMEM, "--retrieval-only")
     calls = len(server.chats)
-    memtk(*AMEM, "--retrieval-only", *change)
-    assert len(server.chats) == 2 * calls
+    memtk(*AMEM, "--retrieval-only", flag, "other")
+    assert len(server.chats) == times_paid * calls
     assert len({row["label"] for row in leaderboard_rows("runs")}) == 2
 
 

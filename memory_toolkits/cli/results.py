@@ -39,7 +39,8 @@ def memories(**given: Any) -> int:
     found = api.memories(given.pop("output_dir"), **given)
     for number, memory in enumerate(found, start=1):
         sources = "unknown" if memory.source_ids is None else ", ".join(memory.source_ids) or "none"
-        score = "" if memory.score is None else f"; score {memory.score:.3f}"
+        is_scored = "query" in given and memory.score is not None
+        score = f"; score {memory.score:.3f}" if is_scored else ""
         say(f"{number}. Turns: {sources}{score}{'; not ranked' * (not memory.ranked)}")
         say(*(f"    {line}" for line in memory.shown.splitlines()))
     say(f"{counted(len(found), 'memory', 'memories')}.")

@@ -78,7 +78,7 @@ def _built_of(workspace: Workspace, history: str) -> list[_Built]:
     for folder in memories_of(workspace, history):
         output = read_construction(generation := current_generation(folder))
         if output and output.trajectory_id == history:
-            build_id = (origin := read_origin(folder)) and origin.build_id
+            build_id = origin.build_id if (origin := read_origin(folder)) else None
             own = (r for r in records if r.build_id == build_id or _may_be(r, output, build_id))
             found += [_Built(generation, output, record) for record in own]
     if not found:

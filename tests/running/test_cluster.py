@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.harness import MODELS, layer_flags, outcome, scripted_replies
+from tests.support.harness import MODELS, layer_flags, outcome, run_memtk, scripted_replies
 from tests.support.mock_server import error_reply
 
 pytestmark = pytest.mark.slow
@@ -94,3 +94,16 @@ def test_the_cap_and_fatal_faults_stop_the_whole_cluster(memtk, server, cluster)
     assert status == 1
     assert "refused the API key" in output
     assert os.environ["OPENAI_API_KEY"] not in output + cluster.log.read_text()
+
+
+def test_a_worker_refuses_a_layer_that_was_edited_since_it_imported_it(server, cluster, tmp_path):
+    def run(code):
+        base = "from memory_toolkits.layers.baselines.full_context import FullContext"
+        (tmp_path / "mine.py").write_text(f"{base}\nclass Mine(FullContext):\n    {code}\n")
+        flags = ["--retrieval-only", "--scheduler", cluster.address]
+        return run_memtk("run", *layer_flags("mine:Mine"), *flags, cwd=tmp_path)
+
+    status, output = run("pass")
+    assert status == 0, output
+    status, output = run("edited = True")
+    assert status == 2 and "Restart the workers" in output

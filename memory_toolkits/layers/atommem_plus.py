@@ -23,7 +23,7 @@ from memory_toolkits.layers.interface.services import Services
 
 class AtomMemPlusConfig(ExtractionConfig, HybridConfig):
     fact_weight: Weight = setting(
-        1.0, "Weighs the cosine of the turn's best fact. Facts also count as its keywords."
+        1.25, "Weighs the cosine of the turn's best fact. Facts also count as its keywords."
     )
     show_facts: Annotated[bool, Affects.SEARCH] = setting(
         True, "Show the facts below the turn. Otherwise they only help to find it."

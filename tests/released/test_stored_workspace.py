@@ -23,6 +23,7 @@ CHANGED = {
     "acc2d9a": {
         "AtomMem": "construction",  # Changed and repeated facts are kept.
         "AtomMemPlus": "construction",  # A full list of facts is followed up.
+        "HybridRAG": "search",  # Turns are ranked by other signals.
         "settings": "answer",  # A memory that does not fit the budget is shortened.
     }
 }

@@ -1,9 +1,11 @@
 """Search terms in any script, and BM25 over them."""
 
-import logging
 import re
 import unicodedata
-from collections.abc import Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -15,6 +17,7 @@ UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\ua
 # Accents and the vowel signs of Hebrew, Arabic and Indic scripts, which `\w` leaves out.
 _MARKS = "\u0300-\u036f\u05b0-\u05bd\u064b-\u065f\u0900-\u0963\u0966-\u0dff"
 _RUN = re.compile(rf"([{UNSPACED}]+)|((?:[^\W_{UNSPACED}]|[{_MARKS}])+)")
+_K1, _B = 1.2, 0.75
 
 
 class Vocabulary:
@@ -45,17 +48,31 @@ def with_pairs(terms: list[str]) -> list[str]:
 
 
 class KeywordIndex:
-    def __init__(self, documents: Sequence[list[str]]) -> None:
-        import bm25s
+    """Lucene's BM25. It is our own because bm25s cannot add a document without reading them all."""
 
-        logging.getLogger("bm25s").setLevel(logging.WARNING)  # It sets DEBUG on import.
-        self._size = len(documents)
-        self._bm25 = None
-        if any(documents):  # The library needs at least one term.
-            self._bm25 = bm25s.BM25(k1=1.2, b=0.75)
-            self._bm25.index(list(documents), show_progress=False)
+    def __init__(self, documents: Iterable[list[str]] = ()) -> None:
+        self._lengths = array("i")
+        # By term: its document's number, once for each time that it occurs.
+        self._places: dict[str, array[int]] = defaultdict(partial(array, "i"))
+        for terms in documents:
+            self.add(terms)
+
+    def add(self, terms: list[str]) -> None:
+        self._lengths.append(0)
+        self.extend_last(terms)
+
+    def extend_last(self, terms: list[str]) -> None:
+        last = len(self._lengths) - 1
+        self._lengths[last] += len(terms)
+        for term in terms:
+            self._places[term].append(last)
 
     def scores(self, terms: list[str]) -> Scores:
-        if self._bm25 is None or not terms:
-            return np.zeros(self._size)
-        return np.asarray(self._bm25.get_scores(terms), dtype=np.float64)
+        lengths = np.array(self._lengths)
+        scores, mean_length = np.zeros(len(lengths)), lengths.mean()
+        for places in filter(None, map(self._places.get, terms)):
+            found, counts = np.unique(np.array(places), return_counts=True)
+            rarity = np.log1p((len(lengths) - len(found) + 0.5) / (len(found) + 0.5))
+            damping = _K1 * (1 - _B + _B * lengths[found] / mean_length)
+            scores[found] += rarity * counts / (counts + damping)
+        return scores

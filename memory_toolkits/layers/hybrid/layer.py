@@ -25,7 +25,7 @@ from memory_toolkits.layers.hybrid.store import (
     passages,
 )
 from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.config import ADDED_LATER, Affects, LayerConfig, setting
+from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
 from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.vectors import best_first
@@ -38,7 +38,9 @@ class HybridConfig(LayerConfig):
 
     # These signals are in standard deviations.
     sentence_weight: Weight = setting(
-        1.0, "Weighs the cosine of the best sentence or caption, in standard deviations."
+        1.75,
+        "Weighs the cosine of the best sentence or caption, in standard deviations. A sentence "
+        "gains if it tells of its speaker, and loses if it asks or speaks of the listener.",
     )
     turn_weight: Weight = setting(
         1.25, "The same for the turn's first 800 characters, after any question that it answers."
@@ -47,29 +49,31 @@ class HybridConfig(LayerConfig):
         0.75, "The same for BM25 over those texts in full, with pairs of words as terms."
     )
     neighbour_weight: Weight = setting(
-        0.75, "The same for BM25 over the turn, the two before it and the one after it."
+        0.6, "The same for BM25 over the turn, the two before it and the one after it."
+    )
+    thread_weight: Weight = setting(
+        0.5, "The same for the best mean of the two cosines nearby. It fades over eight turns."
     )
     session_weight: Weight = setting(
-        0.75, "The same for the best mean of the two cosines in the turn's session."
+        1.0, "The same for the best mean of the two cosines in the turn's session."
     )
     novelty_weight: Weight = setting(
-        0.75, "The same for the terms that the turn is the first to use, which marks news."
+        0.75, "The same for how seldom the turn's terms were used before it, which marks news."
     )
     # These run from 0 to 1.
-    speaker_weight: Weight = setting(5.0, "Favours the turns of a speaker whom the question names.")
+    speaker_weight: Weight = setting(8.0, "Favours the turns of a speaker whom the question names.")
     date_weight: Weight = setting(
-        8.0, "Favours a turn said in, or speaking of, the question's period. It fades over weeks."
+        9.0, "Favours a turn said in, or speaking of, the question's period. It fades over weeks."
     )
-    event_weight: Annotated[Weight, ADDED_LATER] = setting(
-        1.25, "Favours a turn that mentions a time, since it usually reports an event."
+    event_weight: Weight = setting(
+        3.0, "Favours a turn that mentions a time: in full if the question asks when, else by half."
+    )
+    instruction_weight: Weight = setting(
+        4.0, "Favours a standing instruction to an assistant, such as `Always use metric units`."
     )
 
-    # Within the sentence signal: for a sentence about its speaker, and against a question.
-    self_report_bonus: Annotated[Weight, ADDED_LATER] = setting(
-        0.6, "For a sentence in the first person. A question loses 60% of it."
-    )
     mask_speakers: Annotated[bool, Affects.SEARCH] = setting(
-        True, "Embed a question without speakers' names, which draw it towards greetings."
+        True, "Search without speakers' names, which draw a question towards greetings."
     )
     language: Annotated[str, Affects.SEARCH] = setting(
         "english", "The Snowball stemmer and stop words for BM25, or `none`."
@@ -84,7 +88,7 @@ class HybridConfig(LayerConfig):
     rerank_depth: Annotated[int, Field(ge=1), Affects.SEARCH] = setting(
         20, "How many turns it reads, or `--top-k` if that is more."
     )
-    rerank_weight: Weight = setting(2.0, "Weighs its score, in standard deviations.")
+    rerank_weight: Weight = setting(2.5, "Weighs its score, in standard deviations.")
 
     @field_validator("language")
     @classmethod
@@ -120,7 +124,7 @@ class TurnRanker(MemoryLayer[ConfigT]):
         self._vocabulary = Vocabulary(config.language)
         self._store = Store()
         self._latest: Turn | None = None
-        self._indexes: Signals | None = None
+        self._indexes = Signals(self._store, self._vocabulary)
 
     def add_message(self, turn: Turn) -> None:
         self._add(self._entries(self._after_previous([turn])))
@@ -139,7 +143,9 @@ class TurnRanker(MemoryLayer[ConfigT]):
         if k <= 0 or not self._store.entries:
             return []
         vector = self._embed_queries([query])[0]
-        measured = self._signals().measure(query, vector, self.config.self_report_bonus)
+        signals = self._signals()
+        words = self._unnamed(query) if signals.speakers.are_two else query.text
+        measured = signals.measure(query, vector, words)
         parts = {
             name: weight * measured[name] for name, weight in self._weights().items() if weight
         }
@@ -163,7 +169,7 @@ class TurnRanker(MemoryLayer[ConfigT]):
     def load_memory(self, folder: Path) -> None:
         self._store = Store.load(folder)
         self._latest = self._store.entries[-1].turn if self._store.entries else None
-        self._indexes = None
+        self._indexes = Signals(self._store, self._vocabulary)
 
     @classmethod
     def identity(cls, config: ConfigT) -> dict[str, Any]:
@@ -192,7 +198,6 @@ class TurnRanker(MemoryLayer[ConfigT]):
 
     def _add(self, entries: Sequence[Entry]) -> None:
         """Embed and store. If the embedder refuses a batch, only the turns at fault are lost."""
-        self._indexes = None
         try:
             self._store.add(entries, self.services.embedder.embed)
         except ItemError as error:
@@ -203,8 +208,7 @@ class TurnRanker(MemoryLayer[ConfigT]):
             self._add(entries[len(entries) // 2 :])
 
     def _signals(self) -> Signals:
-        if self._indexes is None:
-            self._indexes = Signals(self._store, self._vocabulary)
+        self._indexes.catch_up()  # Only now, since a build searches nothing.
         return self._indexes
 
     def _weights(self) -> dict[str, float]:
@@ -214,12 +218,12 @@ class TurnRanker(MemoryLayer[ConfigT]):
             if name.endswith("_weight") and name != "rerank_weight"
         }
 
-    def _embed_queries(self, queries: Sequence[Query]) -> Vectors:
+    def _unnamed(self, query: Query) -> str:
         speakers = self._signals().speakers
-        mask = self.config.mask_speakers
-        return self.services.embedder.embed(
-            [speakers.masked(q.text) if mask else q.text for q in queries], query=True
-        )
+        return speakers.masked(query.text) if self.config.mask_speakers else query.text
+
+    def _embed_queries(self, queries: Sequence[Query]) -> Vectors:
+        return self.services.embedder.embed(list(map(self._unnamed, queries)), query=True)
 
     def _rerank(self, query: Query, candidates: Indexes) -> Scores:
         terms = self._vocabulary.terms(query.text)

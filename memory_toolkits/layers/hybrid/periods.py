@@ -1,10 +1,10 @@
 """The days that a text speaks of, in ISO or English, and how turns fit those of a question."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import date, timedelta
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -144,44 +144,41 @@ def find_periods(text: str, today: date | None, years: Collection[int]) -> list[
 
 
 _FADE_DAYS = 7  # People tell of things in the days after they happen.
+_ASKS_WHEN = re.compile(r"\W*(?:when|what (?:date|day|time))\b", re.IGNORECASE)
 
 
 class Timeline:
-    def __init__(self, turns: Sequence[Turn]) -> None:
-        self._turns = turns
-        self._days = np.array([turn.time.toordinal() if turn.time else 0 for turn in turns])
-        self._years = sorted({turn.time.year for turn in turns if turn.time})
+    def __init__(self) -> None:
+        self._days = array("i")  # As ordinals. A turn without a time has 0.
+        self._years: set[int] = set()
+        self._mentions = array("i")  # For each period in a turn: the turn, its first and last day.
+
+    def add(self, turn: Turn) -> None:
+        day = turn.time.date() if turn.time else None
+        years = [day.year] if day else []
+        for first, last in find_periods(turn.text, day, years):
+            self._mentions.extend((len(self._days), first.toordinal(), last.toordinal()))
+        self._days.append(day.toordinal() if day else 0)
+        self._years.update(years)
 
     def fit(self, query: Query) -> Scores:
         """1 for a turn said in a period that the question names, or speaking of a time within it.
 
         Relative expressions in the question count only if the question has a time.
         """
-        fit = np.zeros(len(self._turns))
+        days, fit = np.array(self._days), np.zeros(len(self._days))
+        turns, firsts, lasts = np.array(self._mentions).reshape(-1, 3).T
         today = query.time.date() if query.time else None
         for asked in set(find_periods(query.text, today, self._years)):
-            days_late = np.maximum(self._days - asked.last.toordinal(), 0)
-            said = np.exp(-days_late / _FADE_DAYS) * (self._days >= asked.first.toordinal())
+            first, last = asked.first.toordinal(), asked.last.toordinal()
+            said = np.exp(-np.maximum(days - last, 0) / _FADE_DAYS) * (days >= first)
             fit = np.maximum(fit, said)
-            for index, mentioned in self._mentions:
-                fit[index] = max(fit[index], _share_within(mentioned, asked))
+            shared_days = np.minimum(lasts, last) - np.maximum(firsts, first) + 1
+            np.maximum.at(fit, turns, shared_days / (lasts - firsts + 1))
         return fit
 
-    @cached_property
-    def tells_of_a_time(self) -> Scores:
-        """1 for a turn that mentions a date or a time such as "last week"."""
-        return np.isin(np.arange(len(self._turns)), [i for i, _ in self._mentions]).astype(float)
-
-    @cached_property
-    def _mentions(self) -> list[tuple[int, Period]]:
-        mentions = []
-        for index, turn in enumerate(self._turns):
-            day = turn.time.date() if turn.time else None
-            periods = find_periods(turn.text, day, [day.year] if day else [])
-            mentions += [(index, period) for period in periods]
-        return mentions
-
-
-def _share_within(period: Period, other: Period) -> float:
-    shared = (min(period.last, other.last) - max(period.first, other.first)).days + 1
-    return max(shared, 0) / ((period.last - period.first).days + 1)
+    def tells_of_a_time(self, query: Query) -> Scores:
+        """For a turn that mentions a time such as "last week": 1 if asked when, or else a half."""
+        tells = np.zeros(len(self._days))
+        tells[np.array(self._mentions)[::3]] = 1 if _ASKS_WHEN.match(query.text) else 0.5
+        return tells

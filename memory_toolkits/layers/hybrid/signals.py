@@ -1,9 +1,8 @@
 """The signals by which turns are ranked."""
 
 import re
-from collections.abc import Sequence
-from itertools import chain
-from typing import Any
+from array import array
+from collections import Counter, deque
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,97 +11,118 @@ from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.layers.hybrid.keywords import KeywordIndex, Vocabulary, with_pairs
 from memory_toolkits.layers.hybrid.periods import Timeline
-from memory_toolkits.layers.hybrid.speakers import Speakers
+from memory_toolkits.layers.hybrid.speakers import FIRST_PERSON, SECOND_PERSON, Speakers
 from memory_toolkits.layers.hybrid.store import Entry, Indexes, Scores, Store, is_question
 
-# An answer follows the words that raise its topic more often than it comes before them.
-_TURNS_BEFORE, _TURNS_AFTER = 2, 1
-_NO_FACT = -1.0  # A turn without facts counts as a poor match.
-_FIRST_PERSON = re.compile(r"\b(?:i|me|my|we|our)\b", re.IGNORECASE)
-_QUESTION = -0.6  # Against 1 for a sentence in the first person.
+_TURNS_BEFORE = 2  # An answer follows the words that raise its topic more often than it precedes.
+_REACH, _FADE = 8, 0.85  # How many turns a good match lifts, and what is left of it at each step.
+_NO_MATCH = -1.0  # What a turn without facts, or without neighbours, counts as.
+_SELF_REPORT = 1.5  # In standard deviations of a sentence's cosine.
+_MOST_NOVELTY = 3.0  # The first turns of a long history would otherwise outweigh any match.
+_INSTRUCTION = re.compile(
+    r"(?:^|[.!?] +)(?:please )?(?:always|never(?! mind)|from now on|in future|remember to)\b",
+    re.IGNORECASE | re.MULTILINE,
+)
 
 
 class Signals:
-    """Indexes over a store that holds at least one turn. Build new ones when it grows."""
+    """Indexes over a store. Each turn is read once, so a search after an add stays cheap."""
 
     def __init__(self, store: Store, vocabulary: Vocabulary) -> None:
-        turns = [entry.turn for entry in store.entries]
         self._store = store
         self._vocabulary = vocabulary
-        self.speakers = Speakers(turns, self._vocabulary.stop_words)
-        self._timeline = Timeline(turns)
-        self._sessions = np.unique([turn.session for turn in turns], return_inverse=True)[1]
-        spoken = [self._vocabulary.terms(turn.spoken) for turn in turns]
-        documents = [
-            terms + self._vocabulary.terms(" ".join(entry.facts))
-            for terms, entry in zip(spoken, store.entries, strict=True)
-        ]
-        cues = [self._vocabulary.terms(entry.cue) for entry in store.entries]
-        self._keywords = KeywordIndex(
-            [cue + with_pairs(own) for cue, own in zip(cues, documents, strict=True)]
-        )
-        self._neighbourhoods = KeywordIndex(_neighbourhoods(turns, documents))
-        # Novelty tells news from small talk, and people make none with an assistant.
-        is_chat = self.speakers.is_assistant.any()
-        self._novelty = np.zeros(len(turns)) if is_chat else _novelty(turns, spoken)
-        self._self_reports = _self_reports(store.entries)
+        self.speakers = Speakers(vocabulary.stop_words)
+        self._timeline = Timeline()
+        self._keywords = KeywordIndex()
+        self._neighbourhoods = KeywordIndex()
+        self._recent_terms: deque[list[str]] = deque(maxlen=_TURNS_BEFORE)  # In this session.
+        self._turns_with: Counter[str] = Counter()  # By term.
+        self._session_numbers: dict[int, int] = {}
+        self._sessions = array("q")
+        self._novelty = array("d")
+        self._instructions = array("d")
+        self._self_reports = array("d")  # One for each embedded sentence.
 
-    def measure(self, query: Query, vector: Vectors, self_report_bonus: float) -> dict[str, Scores]:
-        """Each signal's value for every turn. `vector` embeds the question."""
-        size = len(self._store.entries)
+    def catch_up(self) -> None:
+        """Index the turns that the store has gained."""
+        for entry in self._store.entries[len(self._sessions) :]:
+            self._add(entry)
+
+    def measure(self, query: Query, vector: Vectors, words: str) -> dict[str, Scores]:
+        """Each signal's value for every turn. `vector` and `words` stand for the question."""
+        sessions = np.array(self._sessions)
+        size = len(sessions)
         similar = self._store.similarities(vector)
         # An assistant's long, on-topic replies would otherwise crowd out what the user said.
         roles = self.speakers.is_assistant
         turn = standardise_apart(similar["turn"][0], roles)
         cosines, owners = similar["sentence"]
-        sentences = standardise(cosines) + self_report_bonus * self._self_reports
-        sentence = standardise_apart(best_by_group(sentences, owners, size), roles)
+        cosines = standardise(cosines)
+        topic = (turn + standardise_apart(best_by_group(cosines, owners, size), roles)) / 2
+        reports = best_by_group(cosines + _SELF_REPORT * np.array(self._self_reports), owners, size)
+        sentence = standardise_apart(reports, roles)
         fact_cosines, fact_owners = similar["fact"]
         fact = best_by_group(standardise(fact_cosines), fact_owners, size)
-        terms = self._vocabulary.terms(query.text)
+        terms = self._vocabulary.terms(words)
+        is_chat = roles.any()
         return {
             "sentence": sentence,
             "turn": turn,
-            "fact": np.maximum(fact, _NO_FACT),
+            "fact": np.maximum(fact, _NO_MATCH),
             "keyword": standardise(self._keywords.scores(with_pairs(terms))),
             "neighbour": standardise_apart(self._neighbourhoods.scores(terms), roles),
-            "session": best_by_group((sentence + turn) / 2, self._sessions, size)[self._sessions],
-            "novelty": self._novelty,
+            "thread": _best_nearby((sentence + turn) / 2, sessions),
+            "session": best_by_group(topic, sessions, size)[sessions],
+            "novelty": standardise_apart(np.array(self._novelty), roles).clip(max=_MOST_NOVELTY),
             "speaker": self.speakers.asked_about(query.text),
             "date": self._timeline.fit(query),
-            "event": self._timeline.tells_of_a_time * ~roles,
+            # People tell each other of events, and give instructions to an assistant.
+            "event": self._timeline.tells_of_a_time(query) * (not is_chat),
+            "instruction": np.array(self._instructions) * is_chat,
         }
 
+    def _add(self, entry: Entry) -> None:
+        turn, index = entry.turn, len(self._sessions)
+        session = self._session_numbers.setdefault(turn.session, len(self._session_numbers))
+        if index and session != self._sessions[-1]:
+            self._recent_terms.clear()
+        self._sessions.append(session)
+        self.speakers.add(turn)
+        self._timeline.add(turn)
 
-def _neighbourhoods(turns: Sequence[Turn], documents: Sequence[list[str]]) -> list[list[str]]:
-    """Each turn's terms with those of the turns around it in the same conversation session."""
-    joined = []
-    for index, turn in enumerate(turns):
-        nearby = range(max(index - _TURNS_BEFORE, 0), min(index + _TURNS_AFTER + 1, len(turns)))
-        joined.append([*chain(*(documents[i] for i in nearby if turns[i].session == turn.session))])
-    return joined
+        said = self._vocabulary.terms(turn.body)
+        facts = self._vocabulary.terms(" ".join(entry.facts))
+        terms = self._vocabulary.terms(turn.speaker) + said + facts
+        self._keywords.add(self._vocabulary.terms(entry.cue) + with_pairs(terms))
+        if self._recent_terms:
+            self._neighbourhoods.extend_last(terms)
+        self._neighbourhoods.add([term for each in (*self._recent_terms, terms) for term in each])
+        self._recent_terms.append(terms)
+
+        distinct = dict.fromkeys(said).keys()
+        self._turns_with.update(distinct)
+        freshness = sum(1 / self._turns_with[term] for term in distinct)
+        self._novelty.append(freshness / (len(distinct) + 3))  # One odd word makes no news.
+        self._instructions.append(turn.role != "assistant" and bool(_INSTRUCTION.search(turn.text)))
+        self._self_reports.extend(_self_report(turn, s) for s in entry.embedded_texts()["sentence"])
 
 
-def _self_reports(entries: Sequence[Entry]) -> Scores:
-    """For each embedded sentence, how far it tells of its speaker rather than asks."""
-    return np.array(
-        [
-            (bool(_FIRST_PERSON.search(text)) + _QUESTION * is_question(text))
-            * (entry.turn.role != "assistant")
-            for entry in entries
-            for text in entry.embedded_texts()["sentence"]
-        ]
-    )
+def _self_report(turn: Turn, sentence: str) -> float:
+    """How far a sentence tells of its speaker, rather than asks or speaks of the listener."""
+    if turn.role == "assistant":
+        return 0.0
+    outward = is_question(sentence) + bool(SECOND_PERSON.search(sentence))
+    return bool(FIRST_PERSON.search(sentence)) - outward / 2
 
 
-def _novelty(turns: Sequence[Turn], documents: Sequence[list[str]]) -> Scores:
-    """How many terms a turn is the first to use, against the speaker's other turns."""
-    seen: set[str] = set()
-    novelty = np.zeros(len(turns))
-    for index, terms in enumerate(documents):
-        novelty[index] = np.log1p(len(set(terms) - seen))
-        seen.update(terms)
-    return standardise_apart(novelty, np.array([turn.speaker for turn in turns], dtype=object))
+def _best_nearby(scores: Scores, sessions: Indexes) -> Scores:
+    """For each turn, the best score among the others near it in its session, faded by distance."""
+    best = np.full(len(scores), _NO_MATCH)
+    for step in range(1, _REACH + 1):
+        together, faded = sessions[step:] == sessions[:-step], scores * _FADE**step
+        np.maximum(best[step:], faded[:-step], out=best[step:], where=together)
+        np.maximum(best[:-step], faded[step:], out=best[:-step], where=together)
+    return best
 
 
 _ROUNDING_NOISE = 1e-6
@@ -114,11 +134,11 @@ def standardise(scores: Scores) -> Scores:
     return (scores - scores.mean()) / spread if spread > _ROUNDING_NOISE else np.zeros(len(scores))
 
 
-def standardise_apart(scores: Scores, groups: NDArray[Any]) -> Scores:
-    """Each score in standard deviations among those of its own group."""
+def standardise_apart(scores: Scores, chosen: NDArray[np.bool_]) -> Scores:
+    """The chosen scores in standard deviations among themselves, and likewise the others."""
     standardised = np.zeros(len(scores))
-    for group in set(groups.tolist()):
-        standardised[groups == group] = standardise(scores[groups == group])
+    for group in (chosen, ~chosen):
+        standardised[group] = standardise(scores[group])
     return standardised
 
 

@@ -6,6 +6,7 @@ import pytest
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Query, Turn
 from memory_toolkits.layers.hybrid import HybridRAG
+from memory_toolkits.layers.hybrid.keywords import Vocabulary
 from memory_toolkits.layers.hybrid.layer import HybridConfig
 from memory_toolkits.layers.interface.config import Affects
 from tests.support.harness import MODELS, leaderboard_rows
@@ -225,8 +226,32 @@ def test_a_turn_that_tells_of_a_time_is_preferred(build):
     assert ids(build(only="event").retrieve(Query("anything"), 1)) == ["2:3"]
 
 
-@pytest.mark.parametrize(("bonus", "best"), [(0, "1"), (3, "2")])
-def test_telling_of_oneself_outranks_asking(build, bonus, best):
-    turns = undated("Keep bees?", "I keep bees.", "Tea.")
-    layer = build(turns, only="sentence", self_report_bonus=bonus)
-    assert ids(layer.retrieve(Query("keep bees"), 1)) == [best]
+def test_a_time_counts_double_when_the_question_asks_for_one(build):
+    layer = build(only="event")
+    assert (scores(layer, "When was it?")["2:3"], scores(layer, "Why?")["2:3"]) == (1, 0.5)
+
+
+def test_telling_of_oneself_outranks_speaking_of_the_listener(build):
+    turns = undated("You keep bees.", "I keep bees.", "Keep bees?", "Tea.", "Rain.")
+    assert ids(build(turns, only="sentence").retrieve(Query("you keep bees"), 1)) == ["2"]
+
+
+def test_a_match_lifts_the_turns_near_it_in_its_session(build):
+    found = scores(build(only="thread"), "cottage")
+    assert found["2:2"] > found["2:1"] > found["1:4"]
+
+
+def test_only_an_instruction_to_an_assistant_stands(build):
+    texts = ("Never mind.", "Always glad to help.", "Thanks. Always give weights in grams.", "Yes.")
+    found = scores(build(chat(*texts), only="instruction"), "How much flour?")
+    assert found == {"0": 0, "1": 0, "2": 1, "3": 0}
+    assert not any(scores(build(undated(*texts), only="instruction"), "Flour?").values())
+
+
+def test_a_search_after_an_add_reads_only_the_new_turn(build, monkeypatch):
+    layer, read, terms = build(TURNS[:-1]), [], Vocabulary.terms
+    layer.retrieve(Query("bees"), 1)
+    monkeypatch.setattr(Vocabulary, "terms", lambda v, text: read.append(text) or terms(v, text))
+    layer.add_message(TURNS[-1])
+    assert ids(layer.retrieve(Query("cottage"), 1)) == ["2:3"]
+    assert {turn.text for turn in TURNS} & set(read) == {TURNS[-1].text}

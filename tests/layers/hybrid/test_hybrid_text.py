@@ -1,9 +1,10 @@
+import bm25s
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from memory_toolkits.core.types import Turn
-from memory_toolkits.layers.hybrid.keywords import Vocabulary
+from memory_toolkits.layers.hybrid.keywords import KeywordIndex, Vocabulary
 from memory_toolkits.layers.hybrid.speakers import Speakers
 from memory_toolkits.layers.hybrid.store import PASSAGE_CHARACTERS, passages
 
@@ -31,10 +32,38 @@ def test_passages_hold_all_of_a_turn_and_fit_the_embedder(pieces):
     assert max(map(len, found)) <= PASSAGE_CHARACTERS
 
 
-def speakers_of(*names):
-    roles = [name if name == "assistant" else "user" for name in names]
-    turns = [Turn(name, name, "", role=role) for name, role in zip(names, roles, strict=True)]
-    return Speakers(turns, Vocabulary("english").stop_words)
+TERMS = st.lists(st.sampled_from("abcde"), min_size=1, max_size=6)
+
+
+@given(st.lists(TERMS, min_size=1, max_size=6), TERMS)
+def test_the_growing_index_scores_as_the_library_does(documents, terms):
+    library = bm25s.BM25(k1=1.2, b=0.75)
+    library.index(documents, show_progress=False)
+    expected = library.get_scores(terms)
+    assert KeywordIndex(documents).scores(terms) == pytest.approx(expected, abs=1e-5)
+
+
+def speakers_of(*names, first_says=""):
+    speakers = Speakers(Vocabulary("english").stop_words)
+    for name in names:
+        role = name if name == "assistant" else "user"
+        speakers.add(Turn(name, name, first_says * (name == names[0]), role=role))
+    return speakers
+
+
+@pytest.mark.parametrize(
+    ("names", "greetings", "asked"),
+    [
+        (("Ana", "Bo"), "Hi Bee! Thanks, Bee. Hey Bee", [0, 1]),
+        (("Ana", "Bo"), "Hi Bee! Thanks, Bee.", [0, 0]),
+        (("Ana", "Bo"), "Hi Bee stings hurt. " * 3, [0, 0]),
+        (("Ana", "Bo", "Cy"), "Hi Bee! " * 3, [0, 0, 0]),
+        (("user", "assistant"), "Hi Bee! " * 3, [1, 0]),
+    ],
+)
+def test_one_of_two_people_is_known_by_how_the_other_greets_them(names, greetings, asked):
+    speakers = speakers_of(*names, first_says=greetings)
+    assert speakers.asked_about("Where is Bee's hive?").tolist() == asked
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from memory_toolkits.core.errors import ItemError, MemtkError, TransientError, d
 from memory_toolkits.core.storage import digest, from_json, to_json
 from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.secrets import redact
-from memory_toolkits.layers.remote import protocol
-from memory_toolkits.layers.remote.client import first_problem
+from memory_toolkits.layers.outside import protocol
+from memory_toolkits.layers.outside.client import first_problem
 from memory_toolkits.planning.plan import Build, Search
 from memory_toolkits.server.guard import Access, Guard
 from memory_toolkits.server.layer_namespace import Namespace, NotReady

@@ -22,7 +22,7 @@ from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.secrets import redact
 from memory_toolkits.layers.open_memory import OpenMemory, open_memory, plain_metadata
-from memory_toolkits.layers.remote import protocol
+from memory_toolkits.layers.outside import protocol
 from memory_toolkits.planning.plan import Build
 from memory_toolkits.stages.construct import SavedMemory, constructing, read_construction
 from memory_toolkits.stages.progress import Progress

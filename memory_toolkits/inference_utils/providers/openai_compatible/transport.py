@@ -151,7 +151,13 @@ class Transport:
                 self._callers[connection] = _this_thread.caller
 
     def exchange(
-        self, caller: object, endpoint: Endpoint, route: str, body: bytes | None, timeout: float
+        self,
+        caller: object,
+        endpoint: Endpoint,
+        route: str,
+        body: bytes | None,
+        timeout: float,
+        method: str | None = None,
     ) -> Response:
         _this_thread.caller = id(caller)
         with self._lock:
@@ -160,7 +166,7 @@ class Transport:
         _this_thread.deadline = time.monotonic() + timeout
         try:
             response = pool.urlopen(
-                "GET" if body is None else "POST",
+                method or ("GET" if body is None else "POST"),
                 f"{self._address}/{route}" + (f"?{query}" if query else ""),
                 body=body,
                 headers=request_headers(endpoint),

@@ -1,10 +1,10 @@
-"""The bodies that pass between Remote and a service. docs/layers/remote.md describes them."""
+"""What passes to and from an outside system. docs/reference/remote-protocol.md describes it."""
 
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
-from memory_toolkits.core.types import Query, Turn
+from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.interface.services import Fallback
 
 PREFIX = "v1"
@@ -29,6 +29,8 @@ class Add(Request):
     key: Name
     history: str
     turns: list[Turn] = Field(min_length=1)
+    family: Name | None = None  # The same for a history's namespace and those of its checkpoints.
+    checkpoint: bool = False
 
 
 class Wait(Request):
@@ -97,6 +99,10 @@ class Hit(_Body):
     source_ids: tuple[str, ...] | None = None
     ranked: bool = True
     metadata: dict[str, Any] = Field(default_factory=dict)
+
+    def memory(self) -> Memory:
+        content = self.text if self.content is None else self.content
+        return Memory(content, self.text, self.score, self.source_ids, self.ranked, self.metadata)
 
 
 class Found(Work):

@@ -1,0 +1,1 @@
+"""What systems in another process share: namespaces, waiting, retries and clean-up."""

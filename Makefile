@@ -49,7 +49,7 @@ $(BIN)/python:
 
 $(VENV)/.local: pyproject.toml envs/constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(PIP) --editable ".[local,plots,server]"
+	$(PIP) --editable ".[local,pandas,plots,server]"
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml envs/constraints.txt | $(BIN)/python

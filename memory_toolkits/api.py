@@ -1,7 +1,7 @@
 """The commands as functions. Their keywords are the flags, with `_` for `-`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.options import showing
@@ -34,11 +34,19 @@ from memory_toolkits.workflows.run import RunPlan
 from memory_toolkits.workflows.score import ScoringPlan
 from memory_toolkits.workspace.run_index import load_results
 
+if TYPE_CHECKING:
+    from memory_toolkits.core import keywords
+
 _Given = Experiment | str | Path | None  # An experiment, or the path of its file.
 
 
 @showing(commands.Run)
-def run(experiment: _Given = None, *, progress: Progress | None = None, **options: Any) -> Result:
+def run(
+    experiment: _Given = None,
+    *,
+    progress: Progress | None = None,
+    **options: "Unpack[keywords.Run]",
+) -> Result:
     """All stages, then the leaderboard. The keywords override the experiment or its file.
 
     They are the flags of `memtk run`, such as `memory_type`, `dataset_type`, `dataset_path`,
@@ -49,14 +57,17 @@ def run(experiment: _Given = None, *, progress: Progress | None = None, **option
 
 
 @showing(commands.Run)
-def estimate(experiment: _Given = None, **options: Any) -> list[Estimate]:
+def estimate(experiment: _Given = None, **options: "Unpack[keywords.Estimate]") -> list[Estimate]:
     """What `run` has yet to pay for and what it can reuse, by layer and stage. Nothing is sent."""
     return RunPlan(commands.Run.of(experiment, **options)).forecast()
 
 
 @showing(commands.Construct)
 def construct(
-    experiment: _Given = None, *, progress: Progress | None = None, **options: Any
+    experiment: _Given = None,
+    *,
+    progress: Progress | None = None,
+    **options: "Unpack[keywords.Construct]",
 ) -> Result:
     """Build one layer's memories, and write the token file."""
     return ConstructionPlan(commands.Construct.of(experiment, **options)).carry_out(progress)
@@ -64,7 +75,10 @@ def construct(
 
 @showing(commands.Search)
 def search(
-    experiment: _Given = None, *, progress: Progress | None = None, **options: Any
+    experiment: _Given = None,
+    *,
+    progress: Progress | None = None,
+    **options: "Unpack[keywords.Search]",
 ) -> Result:
     """Search built memories, and write the search file."""
     return SearchPlan(commands.Search.of(experiment, **options)).carry_out(progress)
@@ -76,7 +90,7 @@ def evaluate(
     experiment: _Given = None,
     *,
     progress: Progress | None = None,
-    **options: Any,
+    **options: "Unpack[keywords.Evaluate]",
 ) -> Result:
     """Answer and judge a search file, then write the evaluation file and the leaderboard."""
     given = commands.Evaluate.of(experiment, search_results_path=search_results_path, **options)
@@ -89,7 +103,7 @@ def score(
     experiment: _Given = None,
     *,
     progress: Progress | None = None,
-    **options: Any,
+    **options: "Unpack[keywords.Score]",
 ) -> Result:
     """Score a file of predictions made elsewhere, then write the leaderboard."""
     given = commands.Score.of(experiment, predictions=predictions, **options)
@@ -97,21 +111,25 @@ def score(
 
 
 @showing(commands.AuditJudge)
-def audit_judge(**options: Any) -> JudgeAudit:
+def audit_judge(**options: "Unpack[keywords.AuditJudge]") -> JudgeAudit:
     """Measure `judge_model` on answers whose verdict is known, and write judge_audit.json."""
     return AuditPlan(commands.AuditJudge.of(**options)).carry_out()
 
 
 @showing(commands.CheckModel)
-def check_model(model: str | None = None, *, embeds: bool = False, **options: Any) -> ModelReport:
+def check_model(
+    model: str | None = None, *, embeds: bool = False, **options: "Unpack[keywords.CheckModel]"
+) -> ModelReport:
     """Try a chat model, or an embedder if it `embeds`. Several models share one report."""
     load_env_file()
-    options["embedder" if embeds and model else "name"] = model
-    return ModelReport.joined([*check_models(commands.CheckModel.of(**options))])
+    named = {**options, "embedder" if embeds and model else "name": model}
+    return ModelReport.joined([*check_models(commands.CheckModel.of(**named))])
 
 
 @showing(commands.TrainExtractor)
-def train_extractor(recipe: str | Path | None = None, **options: Any) -> Path:
+def train_extractor(
+    recipe: str | Path | None = None, **options: "Unpack[keywords.TrainExtractor]"
+) -> Path:
     """Fine-tune a fact extractor, and return its folder. The keywords override the recipe."""
     train(given := commands.TrainExtractor.of(recipe, **options))
     return given.output_dir
@@ -123,7 +141,7 @@ def extract(
     experiment: _Given = None,
     *,
     progress: Progress | None = None,
-    **options: Any,
+    **options: "Unpack[keywords.Extract]",
 ) -> tuple[Result, Quality]:
     """Write a `facts_dir` into `output_dir`, and measure its facts."""
     given = commands.Extract.of(experiment, extractor_model=extractor_model, **options)
@@ -132,7 +150,7 @@ def extract(
 
 
 @showing(commands.Report)
-def leaderboard(*folders: str | Path, **options: Any) -> Leaderboard:
+def leaderboard(*folders: str | Path, **options: "Unpack[keywords.Leaderboard]") -> Leaderboard:
     """The finished and partial runs in these output folders. It is written only to `output_dir`."""
     if not folders:
         raise InputError("Name at least one output folder.")
@@ -145,20 +163,24 @@ def leaderboard(*folders: str | Path, **options: Any) -> Leaderboard:
 
 
 @showing(commands.Explain)
-def explain(folder: str | Path, question_id: str, **options: Any) -> str:
+def explain(folder: str | Path, question_id: str, **options: "Unpack[keywords.Explain]") -> str:
     """All that is stored about one question, in the rows of some `layers` or in all."""
     given = commands.Explain.of(folder=folder, question_id=question_id, **options)
     return explain_question(stored_runs(given.folder), question_id, given.layers)
 
 
 @showing(commands.Memories)
-def memories(folder: str | Path, history: str, **options: Any) -> list[Memory]:
+def memories(
+    folder: str | Path, history: str, **options: "Unpack[keywords.Memories]"
+) -> list[Memory]:
     """All that a built memory holds, or what it retrieves for a `query`."""
     return look_into(commands.Memories.of(output_dir=folder, history=history, **options))
 
 
 @showing(commands.Compare)
-def compare(base: str | Path, new: str | Path | None = None, **options: Any) -> Changes:
+def compare(
+    base: str | Path, new: str | Path | None = None, **options: "Unpack[keywords.Compare]"
+) -> Changes:
     """What changed between two output folders or two `rows`, with every question that flipped."""
     given = commands.Compare.of(base=base, new=new, **options)
     before = stored_runs(given.base)
@@ -167,6 +189,6 @@ def compare(base: str | Path, new: str | Path | None = None, **options: Any) -> 
 
 
 @showing(commands.Remove)
-def remove(folder: str | Path, run_id: str, **options: Any) -> Leaderboard:
+def remove(folder: str | Path, run_id: str, **options: "Unpack[keywords.Remove]") -> Leaderboard:
     """Take a row off the folder's leaderboard. Its paid work stays, unless you `purge` it."""
     return remove_row(commands.Remove.of(folder=folder, run_id=run_id, **options))

@@ -1,5 +1,6 @@
 """Writes the manual's generated pages (`make reference`), and gives MkDocs its navigation."""
 
+import inspect
 import json
 import re
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import Any
 
 from pydantic.fields import FieldInfo
 
+import memory_toolkits
 from memory_toolkits.cli.commands import command_reference, python_reference
 from memory_toolkits.layers.interface.config import Affects, LayerConfig
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
@@ -24,10 +26,31 @@ def generated_pages() -> dict[Path, str]:
         "functions.md": ("Python functions", python_reference()),
         "settings.md": ("Layers' settings", _settings_reference()),
     }
-    return {
+    stub = {DOCS.parent / "memory_toolkits/core/keywords.pyi": "\n".join([*_keywords(), ""])}
+    return stub | {
         DOCS / "reference" / name: "\n".join([f"# {title}", "", _NOTICE, "", *lines])
         for name, (title, lines) in pages.items()
     }
+
+
+def _keywords() -> Iterator[str]:
+    """Editors do not run the code that puts the options in a function's signature."""
+    yield "# Generated from the options by `make reference`. Do not edit.\n"
+    yield "from typing import Any\n\nfrom typing_extensions import TypedDict"
+    for name in dir(memory_toolkits):
+        public = getattr(memory_toolkits, name)
+        function = vars(public).get("__init__") if isinstance(public, type) else public
+        if function is None or not (options := getattr(function, "options", None)):
+            continue
+        title = "".join(word[0].upper() + word[1:] for word in name.split("_"))
+        if "settings" in inspect.signature(function).parameters:  # It takes a layer's too.
+            yield f"\nclass {title}(TypedDict, total=False, extra_items=Any):  # type: ignore"
+        else:
+            yield f"\nclass {title}(TypedDict, total=False):"
+        code = function.__code__
+        own = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        names = (n for each in options.offered() if each.flag for n in (each.keyword, each.field))
+        yield from (f"    {each}: Any" for each in dict.fromkeys(names) if each not in own)
 
 
 def _settings_reference() -> Iterator[str]:

@@ -165,6 +165,7 @@ def showing(options: type[Options]) -> Callable[[FunctionT], FunctionT]:
             for o in flags
             if o.keyword not in signature.parameters
         ]
+        vars(function)["options"] = options  # For `keywords.pyi`, from which editors learn them.
         vars(function)["__signature__"] = signature.replace(parameters=[*own, *keywords, others])
         lines = (f"    {each.keyword}: {each.help}" for each in flags)
         function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Keywords:", *lines])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 from memory_toolkits.core.errors import FatalError, InputError, TransientError
 from memory_toolkits.core.options import showing
@@ -30,6 +30,9 @@ from memory_toolkits.planning.forecast import Estimate, Estimates, booked
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.plans import CommandPlan
 
+if TYPE_CHECKING:
+    from memory_toolkits.core import keywords
+
 
 @dataclass
 class Backfilled:
@@ -49,7 +52,11 @@ class Backfilled:
 
 @showing(Backfill)
 def backfill(
-    log: str | Path, data_dir: str | Path, *, progress: Progress | None = None, **settings: Any
+    log: str | Path,
+    data_dir: str | Path,
+    *,
+    progress: Progress | None = None,
+    **settings: "Unpack[keywords.Backfill]",
 ) -> Backfilled:
     """Remember each message that is not in `data_dir` yet. It takes all that `LiveMemory` does."""
     return BackfillPlan(Backfill.of(log=log, data_dir=data_dir, **settings)).carry_out(progress)

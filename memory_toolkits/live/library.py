@@ -3,7 +3,7 @@
 import os
 import weakref
 from datetime import date, datetime
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
 from memory_toolkits.core.errors import InputError, ItemError
 from memory_toolkits.core.options import showing
@@ -14,6 +14,9 @@ from memory_toolkits.live.opening import open_memories
 from memory_toolkits.live.views import Contents, Recalled
 from memory_toolkits.planning.commands import LiveOptions
 
+if TYPE_CHECKING:
+    from memory_toolkits.core import keywords
+
 
 class LiveMemory:
     """One user's AtomMem memory, kept in `folder` beside those of other users.
@@ -22,7 +25,12 @@ class LiveMemory:
     """
 
     @showing(LiveOptions)
-    def __init__(self, folder: str | os.PathLike[str], user_id: str, **settings: Any) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        user_id: str,
+        **settings: "Unpack[keywords.LiveMemory]",
+    ) -> None:
         """Open one user's memory.
 
         The keywords are each of AtomMem's settings, and flags such as `llm_model`, `embedder`,

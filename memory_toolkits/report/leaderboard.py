@@ -6,7 +6,7 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memory_toolkits.core.errors import FatalError
+from memory_toolkits.core.errors import FatalError, import_extra
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import write_atomically
 from memory_toolkits.report.doubts import doubts_of, lenient_judges
@@ -80,16 +80,14 @@ class Leaderboard:
 
     def to_frame(self) -> "DataFrame":
         """A pandas DataFrame with the columns of leaderboard.csv."""
-        from pandas import DataFrame
-
-        return DataFrame(exports.flat_records(self.rows))
+        return import_extra("pandas", "pandas").DataFrame(exports.flat_records(self.rows))
 
     def questions_frame(self) -> "DataFrame":
         """A pandas DataFrame of the lines of questions.jsonl, with a column for each metric."""
-        from pandas import DataFrame
-
         scored = ((line.pop("metrics"), line) for line in self._questions())
-        return DataFrame([line | (metrics | line) for metrics, line in scored])
+        return import_extra("pandas", "pandas").DataFrame(
+            [line | (metrics | line) for metrics, line in scored]
+        )
 
     def _repr_html_(self) -> str:
         return notebook_html(self._groups)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from pydantic import BaseModel, Field
 
@@ -18,6 +18,8 @@ from memory_toolkits.planning.commands import Mcp
 
 if TYPE_CHECKING:
     from mcp.server import MCPServer
+
+    from memory_toolkits.core import keywords
 
 _INSTRUCTIONS = (
     "Long-term memory of this user. Call recall before you answer anything that depends on "
@@ -79,7 +81,9 @@ def _found(memory: LiveMemory, query: str) -> Found:
 
 
 @showing(Mcp)
-def mcp_server(data_dir: str | os.PathLike[str], user: str, **settings: Any) -> "MCPServer[Any]":
+def mcp_server(
+    data_dir: str | os.PathLike[str], user: str, **settings: "Unpack[keywords.McpServer]"
+) -> "MCPServer[Any]":
     """The SDK's server, whose `run()` serves stdio. `settings` are `LiveMemory`'s."""
     import_extra("mcp", "mcp")
     from mcp.server import MCPServer

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Unpack
 
 from memory_toolkits.core.errors import InputError, ItemError, TransientError, did_you_mean
 from memory_toolkits.core.options import showing
@@ -36,6 +36,9 @@ from memory_toolkits.workflows.questions.drafting import (
 from memory_toolkits.workflows.questions.files import Candidate, dataset_lines, review_page
 from memory_toolkits.workspace.documents import Document, Workspace, read_document, write_document
 
+if TYPE_CHECKING:
+    from memory_toolkits.core import keywords
+
 _LABEL = "questions"
 _SHORT_REPLY_TOKENS = 12
 
@@ -60,7 +63,11 @@ class _Written(Document):
 
 @showing(commands.MakeQuestions)
 def make_questions(
-    log: str | Path, output: str | Path, *, progress: Progress | None = None, **options: Any
+    log: str | Path,
+    output: str | Path,
+    *,
+    progress: Progress | None = None,
+    **options: "Unpack[keywords.MakeQuestions]",
 ) -> MadeQuestions:
     """Write a JSONL dataset of model-written questions about a chat log.
 

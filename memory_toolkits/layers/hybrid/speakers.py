@@ -60,7 +60,7 @@ class Speakers:
             # "Can you list my plans?" only asks for help. "What did you list?" is about the helper.
             if SECOND_PERSON.search(_REQUEST.sub("", question)):
                 asked |= is_assistant
-        return asked.astype(np.float64)
+        return np.asarray(asked, dtype=np.float64)
 
     def masked(self, question: str) -> str:
         """The question without speakers' names, which draw an embedding to mere greetings."""

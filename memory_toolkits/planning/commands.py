@@ -251,7 +251,8 @@ class Download(Options):
 
         names, *others = super().offered()
         files = ", ".join(
-            f"{name} ({file.size / 1e6:,.0f} MB)" for name, file in OFFICIAL_FILES.items()
+            f"{name} ({sum(each.size for each in file.with_needs) / 1e6:,.0f} MB)"
+            for name, file in OFFICIAL_FILES.items()
         )
         return [replace(names, help=files + names.help), *others]
 

@@ -100,7 +100,9 @@ class DatasetOptions(Options):
     heading = "dataset"
 
     dataset_type: str = option(
-        "LoCoMo", "NAME", "LoCoMo, LongMemEval, BEAM, PersonaMem, DialSim, JSONL or a plug-in"
+        "LoCoMo",
+        "NAME",
+        "LoCoMo, LongMemEval, REALTALK, BEAM, PersonaMem, DialSim, JSONL or a plug-in",
     )
     dataset_path: UserPath | None = option(None, "FILE", "a file, or the word sample")
     split: Literal["dev", "test"] | None = option(

@@ -14,6 +14,7 @@ from pathlib import Path
 from memory_toolkits.core.results import RetrievedText, StageCost, Usage
 from memory_toolkits.core.types import Question, Trajectory
 from memory_toolkits.inference_utils.accounting.usage import Tally
+from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.calls.journal import read_journal
 from memory_toolkits.layers.adapters.lightmem_messages import preprocess
 from memory_toolkits.layers.open_memory import OpenMemory
@@ -135,12 +136,11 @@ class Checkpoints:
         usage = built.cost.usage
         if not self._in_one_pass:
             journal = read_journal(self._generation / "journal" / "construction")
-            calls = {
-                record["id"]: Usage(**record["usage"]) for record in journal if "usage" in record
-            }
-            if calls:  # A service's calls are not in the journal.
-                embedded = (each for each in usage if not each.calls)
-                usage = Tally([*calls.values(), *embedded]).totals()
+            used = {record["id"]: _used(record) for record in journal}
+            if paid := [each for record in used.values() for each in record]:
+                is_outside = self._build.outside_system  # Its reports include its embeddings.
+                embedded = [each for each in usage if not (each.calls or is_outside)]
+                usage = Tally([*paid, *embedded]).totals()
         fallbacks = dict(self._fallbacks | Counter(built.cost.fallbacks))
         return built.cost.model_copy(update={"usage": usage, "fallbacks": fallbacks})
 
@@ -188,6 +188,13 @@ class _Joined:
         whole.questions.sort(key=lambda asked: order[asked.question.id])
         whole.stages = self._costs | {"construction": construction}
         return whole
+
+
+def _used(record: Json) -> list[Usage]:
+    """A model's call, or what an outside system reported for one namespace."""
+    if "usage" in record:
+        return [Usage(**record["usage"])]
+    return [Usage(**each) for each in record.get("reply", {}).get("usage") or ()]
 
 
 def _union(

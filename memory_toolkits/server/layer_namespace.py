@@ -1,7 +1,8 @@
 """One namespace of a served layer: its turns, its build and its searches.
 
 An add only stores turns. The first wait builds the memory as a run's own stage does, so it is the
-same memory, and a build that was stopped goes on from its journal.
+same memory, and a build that was stopped goes on from its journal. A history's checkpoints are
+namespaces of one family, which take each other's replies.
 """
 
 import logging
@@ -15,9 +16,12 @@ from typing import Any, TypeVar
 
 from memory_toolkits.core.errors import FatalError, ItemError, TransientError
 from memory_toolkits.core.results import Usage
+from memory_toolkits.core.storage import digest
 from memory_toolkits.core.types import Memory, Trajectory
+from memory_toolkits.inference_utils.accounting.usage import less
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_journal
+from memory_toolkits.inference_utils.calls.lending import Lender, Shelf, Source
 from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.secrets import redact
@@ -35,6 +39,8 @@ logger = logging.getLogger(__name__)
 
 ResultT = TypeVar("ResultT")
 WorkT = TypeVar("WorkT", bound=protocol.Work)
+
+_JOURNAL = "journal/construction"
 
 
 class NotReady(FatalError):
@@ -85,7 +91,7 @@ class Namespace:
                 raise error  # The next wait goes on from the journal.
             elif built := read_construction(self._folder):
                 state.status, state.fallbacks = "ready", built.fallbacks
-                state.usage = None if built.cost.unreported else _used(built.cost.usage)
+                state.usage = None if built.cost.unreported else _used(self._own_use(built))
                 state.always_ranks = self._build.layer.always_ranks
                 stored = self._with_memory(lambda memory: memory.layer.stored_source_ids())
                 state.stored_ids = None if stored is None else sorted(stored)
@@ -131,6 +137,14 @@ class Namespace:
                 self._unload()
             finally:
                 self._lock.release()
+
+    def _own_use(self, built: ConstructionOutput) -> list[Usage]:
+        """Less what its family paid for, as which a checkpoint's vectors count."""
+        journal = read_journal(self._folder / _JOURNAL)
+        lent = {record["id"]: Usage(**record["usage"]) for record in journal if "lent" in record}
+        is_checkpoint = next(iter(read_journal(self._folder / "adds"))).get("checkpoint")
+        used = less(built.cost.usage, lent.values()) if lent else built.cost.usage
+        return [each for each in used if each.calls or not is_checkpoint]
 
     def _unload(self) -> None:
         reader, self._reader, self._last = self._reader, None, None
@@ -214,11 +228,24 @@ class _Reader:
         return memory
 
 
+class _FamilyRuntime(Runtime):
+    def __init__(self, gateway: Gateway, folder: Path, family: str | None) -> None:
+        super().__init__(Workspace(folder), gateway, Progress())
+        mark = folder / f"family-{digest(family or folder.name)}"
+        mark.touch()
+        others = sorted({*folder.parent.glob(f"*/{mark.name}")} - {mark})
+        self._family = [Source(each.parent / _JOURNAL, same_layer=True) for each in others]
+
+    def _new_scope(self, stage: str, **options: Any) -> Scope:
+        return Scope(self.gateway, **options | {"lender": Lender(Shelf(), lambda: self._family)})
+
+
 class _Builder:
     def __init__(self, gateway: Gateway, build: Build, folder: Path) -> None:
-        self._runtime = Runtime(Workspace(folder), gateway, Progress())
         self._build, self._folder = build, folder
         adds = [protocol.Add(**record) for record in read_journal(folder / "adds")]
+        self._runtime = _FamilyRuntime(gateway, folder, adds[0].family)
+        self._is_checkpoint = adds[0].checkpoint
         self._history = Trajectory(adds[0].history, tuple(t for a in adds for t in a.turns), ())
         self._runtime.progress.expect(build.name, "construction", len(self._history.turns))
         self.error: Exception | None = None
@@ -236,7 +263,13 @@ class _Builder:
         try:
             with (
                 self._runtime.gateway,
-                constructing(self._runtime, self._build, self._history, self._folder) as memory,
+                constructing(
+                    self._runtime,
+                    self._build,
+                    self._history,
+                    self._folder,
+                    at_checkpoint=self._is_checkpoint,
+                ) as memory,
             ):
                 memory.add(self._history.turns)
         except Exception as error:

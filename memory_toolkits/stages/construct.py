@@ -41,7 +41,12 @@ def read_construction(generation: Path) -> ConstructionOutput | None:
 
 @contextmanager
 def constructing(
-    runtime: Runtime, build: Build, trajectory: Trajectory, generation: Path
+    runtime: Runtime,
+    build: Build,
+    trajectory: Trajectory,
+    generation: Path,
+    *,
+    at_checkpoint: bool = False,
 ) -> Iterator[OpenMemory]:
     """An empty memory to add the turns to. When the block ends, it is saved and recorded.
 
@@ -58,7 +63,7 @@ def constructing(
         build, trajectory, generation, "construction", on_advance=advance
     ) as memory:
         yield memory
-        memory.save(generation / "memory")
+        memory.save(generation / "memory", at_checkpoint=at_checkpoint)
     output = ConstructionOutput(
         layer=build.name,
         trajectory_id=trajectory.id,

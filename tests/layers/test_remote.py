@@ -120,6 +120,30 @@ def test_a_question_in_mid_history_sees_no_later_turn(run, server, tmp_path):
     assert leaderboard_rows("runs")[0]["usage"]["construction"]["calls"] == 4
 
 
+def test_checkpoints_cost_what_they_do_in_process(memtk, data, server, tmp_path):
+    early = [{"question": "What?", "answer": "-", "after_turn": turn} for turn in "123"]
+    (tmp_path / "h.jsonl").write_text(json.dumps(HISTORY | {"questions": early}))
+    layer, totals = f"{LAYERS}:AsyncNotes", []
+    with served(layer, tmp_path / "served") as service:
+        for folder, flags in ("here", ["--memory-type", layer]), ("there", service.flags):
+            server.requests.clear()
+            flags = [*flags, *MODELS, "--retrieval-only", "--repeats", "2", "--output-dir", folder]
+            status, output = memtk("run", *data, *flags)
+            assert status == 0, output
+            totals.append((len(server.chats), leaderboard_rows(folder)[0]["dollars"]))
+    assert totals[1] == pytest.approx(totals[0])
+    assert totals[0][0] == 2 * 4
+
+
+def test_a_row_counts_what_a_service_spent_on_checkpoints(run, service, tmp_path):
+    early = [{"question": "What?", "answer": "-", "after_turn": turn} for turn in "12"]
+    (tmp_path / "h.jsonl").write_text(json.dumps(HISTORY | {"questions": early}))
+    used = [{"model": "gpt-4o", "input_tokens": 0, "output_tokens": 10, "calls": 1}]
+    service.after = lambda route, reply: route == "wait" and (200, reply | {"usage": used})
+    assert run(service)[0] == 0
+    assert leaderboard_rows("runs")[0]["usage"]["construction"]["calls"] == 3
+
+
 def test_each_repeat_rerun_and_folder_has_a_namespace_and_redo_has_not(run, service):
     for flags, namespaces, searches in [
         (["--repeats", "2"], 2, 4),

@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint envs/constraints.txt
 DATA ?= data
 VOCABULARY := .cache/tiktoken
 
-.PHONY: demo leaderboard test test-fast lint install benchmark docs reference
+.PHONY: demo leaderboard test test-fast test-hindsight lint install benchmark docs reference
 
 demo: install  ## Ranks four layers on a bundled sample; needs no key
 	$(BIN)/memtk run
@@ -24,6 +24,9 @@ test: $(VENV)/.dev $(VOCABULARY)
 
 test-fast: $(VENV)/.dev $(VOCABULARY)
 	$(BIN)/python -m pytest --numprocesses 2 --quiet -m "not slow"
+
+test-hindsight: $(VENV)/.dev $(VOCABULARY)  ## Against the real server, which takes 1.2 GB
+	MEMTK_TEST_HINDSIGHT=1 $(BIN)/python -m pytest --quiet tests/layers/test_hindsight.py
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from memory_toolkits.cli.commands import BY_MODULE, COMMANDS, make_parser, with_
 from memory_toolkits.cli.process import hide_deprecations, say, tune_memory
 from memory_toolkits.core.errors import FatalError, MemtkError, disk_error
 from memory_toolkits.core.plugins import describe_crash
+from memory_toolkits.core.processes import stop_children
 from memory_toolkits.inference_utils.environment import load_env_file
 
 INTERRUPTED = 130
@@ -98,6 +99,7 @@ def console(*command: str) -> NoReturn:
     tune_memory()
     hide_deprecations()
     status = main([*command, *sys.argv[1:]])
+    stop_children()
     if status in (1, INTERRUPTED, PIPE_CLOSED):
         # Abandoned threads may be inside torch or a library, and would abort a normal exit.
         with suppress(BrokenPipeError):

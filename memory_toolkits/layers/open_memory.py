@@ -15,6 +15,7 @@ from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.model_spec import Prefixes
 from memory_toolkits.layers.adapters.coroutines import open_layer
+from memory_toolkits.layers.environments.stand_in import in_its_environment
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.hooks import BrokenContract
@@ -85,6 +86,7 @@ def open_memory(
     `home` outlasts an interruption. `scratch` is deleted at the end, and is temporary by default.
     `prefixes` are the embedder's, of a saved memory that is to be loaded.
     """
+    layer_class = in_its_environment(layer_class, config)
     if scratch:
         _make_empty(scratch)
     else:

@@ -29,6 +29,8 @@ BUILT_IN = {
     "ReadAgent": "memory_toolkits.layers.classic.readagent:ReadAgent",
     "MemZero": "memory_toolkits.layers.memzero:MemZero",
     "MemZeroGraph": "memory_toolkits.layers.memzero:MemZeroGraph",
+    "MemZero2": "memory_toolkits.layers.memzero:MemZero2",
+    "Hindsight": "memory_toolkits.layers.hindsight:Hindsight",
     "LangMem": "memory_toolkits.layers.langmem:LangMem",
     "Graphiti": "memory_toolkits.layers.graphiti:Graphiti",
     "Remote": "memory_toolkits.layers.remote:Remote",

@@ -11,6 +11,7 @@ from memory_toolkits.core.options import as_list
 from memory_toolkits.core.validation import respell_keys
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.models import Models
+from memory_toolkits.layers.environments.stand_in import in_its_environment
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.prompt_files import PromptedConfig
 from memory_toolkits.layers.registry import find_layer, make_config, read_config_file
@@ -38,13 +39,9 @@ class LayerChoice:
         self, preprocessing: Preprocessing | None, defaults: Mapping[str, Any] | None = None
     ) -> Build:
         settings = {**(defaults or {}), **self.settings}
-        return Build(
-            self.name,
-            self.layer,
-            make_config(self.layer, settings, self.source, self.models),
-            preprocessing,
-            self.code,
-        )
+        config = make_config(self.layer, settings, self.source, self.models)
+        layer = in_its_environment(self.layer, config)
+        return Build(self.name, layer, config, preprocessing, self.code)
 
 
 def layer_choices(experiment: Experiment) -> list[LayerChoice]:

@@ -22,7 +22,9 @@ def _scripted(server, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(EXAMPLE)])
 
 
-@pytest.mark.parametrize("layer", [name for name in BUILT_IN if name != "Remote"])
+@pytest.mark.parametrize(
+    "layer", [name for name in BUILT_IN if name not in ("Remote", "Hindsight")]
+)
 @pytest.mark.slow
 def test_every_built_in_layer_passes(layer, memtk):
     if layer in LIBRARIES:

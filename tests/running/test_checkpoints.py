@@ -148,7 +148,9 @@ def test_real_personamem_leaks_no_later_turn(memtk, server, shared_data, monkeyp
 @pytest.mark.parametrize("dataset", ["BEAM", "PersonaMem", "DialSim"])
 def test_every_built_in_layer_finishes_each_sample(memtk, server, dataset):
     server.reply = scripted_replies
-    layers = [name for name in BUILT_IN if name != "Remote"]  # That one needs a service.
+    layers = [
+        name for name in BUILT_IN if name not in ("Remote", "Hindsight")
+    ]  # These need a service.
     data = ["--dataset-type", dataset, "--dataset-path", "sample"]
     status, output = memtk("run", *data, *layer_flags(*layers), *MODELS)
     assert status == 0, output

@@ -15,7 +15,7 @@ CLASSIC_LAYERS = ["MemGPT", "MemoryBank", "ReadAgent"]
 
 def scripted_replies(body):
     """Plausible replies to every built-in layer's prompts."""
-    for layer in ("atommem", "amem", "classic", "graphiti", "memzero", "langmem"):
+    for layer in ("atommem", "amem", "classic", "graphiti", "memzero", "hindsight", "langmem"):
         reply = importlib.import_module(f"tests.support.{layer}_replies").reply(body)
         if reply is not None:
             return reply

@@ -35,25 +35,35 @@ class Route(Responder):
             with hooked(self):
                 yield
         except Exception:
-            self._check()
+            self.check()
             raise
         finally:
             self._closed = True
-        self._check()
+        self.check()
 
     def fail(self, error: MemtkError) -> None:
         self._fault = self._fault or error
 
     def respond(self, request: Any) -> Any:
-        self._check()  # A library that retries by itself sends nothing after a fault.
-        try:
+        with self._noting_faults():
             content_type, content = self._answer(request)
-        except (FatalError, InputError) as error:
-            self.fail(error)
-            raise
         http = sys.modules[type(request).__module__.partition(".")[0]]  # httpx2, or httpx.
         headers = {"content-type": content_type}
         return http.Response(200, headers=headers, content=content, request=request)
+
+    def answer(self, route: str, body: Json) -> tuple[str, bytes]:
+        """The content type and the reply for a request that another process has made."""
+        with self._noting_faults():
+            return self._reply(route, body)
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        self.check()  # A library that retries by itself sends nothing after a fault.
+        try:
+            yield
+        except (FatalError, InputError) as error:
+            self.fail(error)
+            raise
 
     def chat(self, route: str, body: Json) -> Json:
         """The whole reply to a chat or responses request."""
@@ -64,7 +74,7 @@ class Route(Responder):
             return self.services.chat_model(body["model"])
         return self.services.llm
 
-    def _check(self) -> None:
+    def check(self) -> None:
         self.services.scope.check()
         if self._fault:
             raise self._fault
@@ -81,7 +91,9 @@ class Route(Responder):
                 f"The layer called {request.method} {request.url.path}, which was not sent: "
                 "the gateway serves only chat completions, responses and embeddings."
             )
-        body = from_json(request.content)
+        return self._reply(route, from_json(request.content))
+
+    def _reply(self, route: str, body: Json) -> tuple[str, bytes]:
         if route == EMBEDDINGS:
             return "application/json", to_json(self._embeddings(body))
         streamed, options = body.pop("stream", False), body.pop("stream_options", None) or {}

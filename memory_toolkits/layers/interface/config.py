@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, model_validator
 
+from memory_toolkits.core.options import UserPath
 from memory_toolkits.inference_utils.endpoints import Connection, ollama_base_url
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.inference_utils.models import Models
@@ -77,6 +78,9 @@ class LayerConfig(LightMemKeys):
     )
     embedder: Annotated[str | None, Affects.NOTHING] = setting(
         None, "The model that makes vectors. Unset, all-MiniLM-L6-v2 runs in the process."
+    )
+    environment: Annotated[UserPath | None, ADDED_LATER] = setting(
+        None, "A requirements file or a Python interpreter, in which the layer then runs."
     )
     llm_api_key: Annotated[SecretStr | None, Affects.NOTHING] = setting(
         None, "The key for `llm_base_url`."

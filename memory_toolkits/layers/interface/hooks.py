@@ -29,6 +29,9 @@ class LayerHooks(Generic[ConfigT]):
     control: ClassVar[bool] = False  # A control frames the ranking and takes no place in it.
     # The layer's operations under the names of the toolkit's token file; the rest are `generation`.
     toolkit_operations: ClassVar[Mapping[str, str]] = {}
+    # Packages for an environment of its own, in which it runs unless `environment` names another.
+    requirements: ClassVar[Sequence[str]] = ()
+    starts_own_server: ClassVar[bool] = False  # The environment is then that server's.
 
     # Set it where `retrieve` waits for a model and may be called from several threads at once.
     concurrent_retrieval = False

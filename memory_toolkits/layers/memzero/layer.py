@@ -225,6 +225,20 @@ class MemZeroGraph(MemZero):
     config_class = MemZeroGraphConfig
 
 
+class MemZero2(MemZero):
+    """Mem0 2, which only adds memories. It cannot be installed beside version 1."""
+
+    requirements = ("mem0ai==2.2.1", "openai>=3.76,<4")
+
+    @classmethod
+    def identity(cls, config: MemZeroConfig) -> dict[str, Any]:
+        if not is_additive():
+            raise InputError(
+                f"MemZero2 needs mem0ai 2.x, but its environment has {mem0_version()}."
+            )
+        return super().identity(config)
+
+
 def _as_embedded(query: Query) -> str:
     return query.text.replace("\n", " ").strip()
 
@@ -243,8 +257,8 @@ def _search_one_at_a_time(store: Any) -> None:
 def _check_additive(config: MemZeroConfig) -> None:
     if config.enable_graph:
         raise InputError(
-            f"mem0ai {mem0_version()} has no graph memory. Run the graph from an environment with "
-            "mem0ai 1.x: pip install -r envs/memzero-graph.txt"
+            f"mem0ai {mem0_version()} has no graph memory. Run MemZeroGraph, with mem0ai 1.x: "
+            "pip install -r envs/memzero-graph.txt"
         )
     if library.is_installed("spacy") and not library.is_installed("en_core_web_sm"):
         raise InputError(

@@ -99,3 +99,16 @@ def test_a_users_own_file_is_kept(download):
 def test_a_misspelt_name(download):
     status, output = download("lokomo")
     assert status == 2 and "Did you mean 'locomo'" in output
+
+
+def test_a_dataset_of_several_files_gets_a_folder(download, monkeypatch):
+    def small(file):
+        return replace(file, size=len(DATA), sha256=hashlib.sha256(DATA).hexdigest())
+
+    chats = OFFICIAL_FILES["realtalk"]
+    chats = replace(small(chats), needs=tuple(map(small, chats.needs)))
+    monkeypatch.setitem(OFFICIAL_FILES, "realtalk", chats)
+    status, output = download("realtalk")
+    assert (status, len(list(Path("data/realtalk").glob("Chat_*.json")))) == (0, 10)
+    assert output.index("no licence") < output.index("Downloaded")
+    assert output.split()[-2:] == ["--dataset-path", "data/realtalk"]

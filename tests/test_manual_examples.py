@@ -31,6 +31,7 @@ SCRIPTS = {
 SAMPLES = Path("memory_toolkits/datasets/samples")
 DOWNLOADS = {
     "realtalk": "realtalk",
+    "memora/weekly": "memora",
     "longmemeval_s_cleaned.json": "longmemeval.json",
     "100K-00000-of-00001.parquet": "beam",
     "questions_32k.csv": "personamem/questions_sample.csv",

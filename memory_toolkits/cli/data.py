@@ -62,7 +62,7 @@ def _download(file: OfficialFile, folder: Path, base_url: str | None) -> None:
         fetched = fetch(file, folder, base_url, lambda done: bar.update(task, completed=done))
     if fetched.displaced:
         say(f"  The file that was there is not the official one. It is now {fetched.displaced}.")
-    say(f"  {'Downloaded' if fetched.downloaded else 'Already there'}; SHA-256 verified.")
+    say(f"  {'Downloaded' if fetched.downloaded else 'Already there'}; hashes verified.")
 
 
 def make_questions(**given: Any) -> int:

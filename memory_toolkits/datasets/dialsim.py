@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from memory_toolkits.core.types import Gold, Query, Question, Trajectory, Turn
+from memory_toolkits.core.types import MONTHS, Gold, Query, Question, Trajectory, Turn
 from memory_toolkits.core.user_files.tables import ParquetRows
 from memory_toolkits.datasets.base import Dataset
 from memory_toolkits.datasets.fields import Field, FieldError, Record, fold
@@ -24,7 +24,9 @@ _HARD_SHARE = 0.7
 _UNANSWERABLE_BELOW = {"easy": 0.27, "hard": 0.215}
 _COLUMN = re.compile(r"episode|session|date|script|(easy|hard)qs.+(questions|options|answers)")
 _QUESTIONS = re.compile(r"(easy|hard)_qs_(.+)_questions")
-_LINE = re.compile(r"([^:\[(]{1,40}):\s*(.+)")
+_LINE = re.compile(r"([^:\[(]{1,40}):\s*(.+)", re.DOTALL)
+_NARRATOR = "Narrator"
+_NEARBY_LINES = 3
 
 
 def _words(attempt: Attempt) -> Scores:
@@ -61,10 +63,11 @@ class DialSim(Dataset):
             rng = random.Random(f"{self.seed}:{number}")
             cues = [turn for turn in scene if turn.speaker.casefold() == agent]
             if cues and (kind := _draw_kind(_scene(row, number), rng)):
-                questions.append(
-                    _question(f"{show}:{number}", _scene(row, number), kind, rng.choice(cues), rng)
-                )
-        return Trajectory(show, turns, tuple(questions))
+                id_, cue = f"{show}:{number}", rng.choice(cues)
+                if askers := _askers(scene, cue):
+                    asker = rng.choice(askers)
+                    questions.append(_question(id_, _scene(row, number), kind, cue, asker, rng))
+        return Trajectory(show, turns, tuple(filter(None, questions)))
 
 
 class DialSimOpen(DialSim):
@@ -83,11 +86,21 @@ def _scene(row: dict[str, Any], number: int) -> Record:
 
 def _turns(scene: Record, session: int) -> Iterator[Turn]:
     time = scene.get("Date").optional_time()
-    lines = filter(None, map(str.strip, scene.body("Script").splitlines()))
+    lines: list[str] = []
+    for line in filter(None, map(str.strip, scene.body("Script").splitlines())):
+        lines.append(line if ":" in line or not lines else f"{lines.pop()}\n{line}")
     for position, line in enumerate(lines, 1):
         spoken = _LINE.fullmatch(line)
-        speaker, text = (spoken[1].strip(), spoken[2]) if spoken else ("Narrator", line)
+        speaker, text = (spoken[1].strip(), spoken[2]) if spoken else (_NARRATOR, line)
         yield Turn(f"S{session}:{position}", speaker, text, time, "user", session, position)
+
+
+def _askers(scene: Sequence[Turn], cue: Turn) -> list[str]:
+    """The other characters who speak around the agent's line."""
+    place = cue.position - 1
+    near = {turn.speaker for turn in scene[max(place - _NEARBY_LINES, 0) : place + _NEARBY_LINES]}
+    others = (name for name in near - {_NARRATOR} if cue.speaker.casefold() not in name.casefold())
+    return sorted(name for name in others if name.casefold() != "all")
 
 
 def _is_unanswerable(kind: str) -> bool:
@@ -108,23 +121,39 @@ def _draw_kind(scene: Record, rng: random.Random) -> str | None:
     return rng.choice(kinds) if kinds else None
 
 
-def _question(id_: str, scene: Record, kind: str, cue: Turn, rng: random.Random) -> Question:
+def _question(
+    id_: str, scene: Record, kind: str, cue: Turn, asker: str, rng: random.Random
+) -> Question | None:
+    """None where the simulator would ask nothing."""
     parts = ("questions", "options", "answers")
     lists = [scene.get(f"{kind}_{part}").literal().items() for part in parts]
     if len(set(map(len, lists))) > 1:
         raise FieldError(f"'{id_}' has unequal numbers of {kind} questions, options and answers.")
-    wording, options, answer = rng.choice(list(zip(*lists, strict=True)))
-    choices = tuple(options.literal().texts())
-    right = answer.text() if answer.text() in choices else answer.choice(choices)
-    gold = Gold(right, kind.replace("_qs", "", 1), abstention=_is_unanswerable(kind))
-    return Question(id_, Query(_text(wording), cue.time), gold, choices=choices, after_turn=cue.id)
+    candidates = list(zip(*lists, strict=True))
+    for wording, options, answer in rng.sample(candidates, len(candidates)):
+        text = _text(wording, asker)
+        if text and not (kind.startswith("hard") and _names_the_year(text, cue)):
+            choices = tuple(options.literal().texts())
+            right = [each for each in choices if each.casefold() == answer.text("").casefold()]
+            if not right:
+                return None
+            gold = Gold(right[0], kind.replace("_qs", "", 1), abstention=_is_unanswerable(kind))
+            query = Query(f"{asker}: {text}", cue.time)
+            return Question(id_, query, gold, choices=choices, after_turn=cue.id)
+    return None
 
 
-def _text(wording: Field) -> str:
-    """A question is text, or has a wording for each asker and a default one."""
+def _names_the_year(text: str, cue: Turn) -> bool:
+    """As in "in 1994" or "September 1994". While it lasts, the answer can still change."""
+    if not (now := cue.time):
+        return False
+    return f"n {now.year}" in text or f"{MONTHS[now.month - 1]} {now.year}" in text
+
+
+def _text(wording: Field, asker: str) -> str:
+    """A question is text, or has a wording for some askers and perhaps a default one."""
     if isinstance(wording.value, str) and wording.value.startswith("{"):
         wording = wording.literal()
-    if not isinstance(wording.value, dict):
-        return wording.text()
-    by_asker = wording.record()
-    return by_asker.get("default", *by_asker.names).text()
+    if isinstance(wording.value, dict):
+        wording = wording.record().get(asker, "default")
+    return wording.text("")

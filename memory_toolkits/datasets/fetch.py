@@ -7,11 +7,13 @@ import hashlib
 import itertools
 import os
 import ssl
+import subprocess
 import urllib.request
 from collections.abc import Callable
 from dataclasses import dataclass
 from http.client import HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.error import HTTPError
 from urllib.parse import urlsplit
 
@@ -37,6 +39,8 @@ class Fetched:
 
 
 def fetch(file: OfficialFile, folder: Path, base_url: str | None, progress: Progress) -> Fetched:
+    if file.commit:
+        return _check_out(file, folder, _checked_url(base_url) if base_url else file.base_url)
     url = f"{_checked_url(base_url or file.base_url).rstrip('/')}/{file.file_name}"
     path = folder / file.file_name
     partial = folder / f"{file.file_name}.part"
@@ -55,6 +59,36 @@ def fetch(file: OfficialFile, folder: Path, base_url: str | None, progress: Prog
     except OSError as error:
         raise FatalError(f"Cannot write {path}: {error.strerror}.") from None
     return Fetched(path, downloaded=True, displaced=displaced)
+
+
+def _check_out(file: OfficialFile, folder: Path, url: str) -> Fetched:
+    """git fetches only that folder's files, and verifies them against the commit."""
+    try:
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".download-", dir=folder.parent) as clone:
+            for command in (
+                ["init"],
+                ["remote", "add", "origin", url],
+                ["fetch", "--depth=1", "--filter=blob:none", "origin", file.commit],
+                ["sparse-checkout", "set", file.file_name],
+                ["-c", "core.autocrlf=false", "checkout", file.commit],
+            ):
+                subprocess.run(["git", *command], cwd=clone, check=True, capture_output=True)
+            official = Path(clone, file.file_name)
+            if _contents(official) == _contents(folder):
+                return Fetched(folder, downloaded=False)
+            displaced = _move_aside(folder) if folder.exists() else None
+            return Fetched(official.rename(folder), downloaded=True, displaced=displaced)
+    except subprocess.CalledProcessError as error:
+        cause = error.stderr.decode(errors="replace").strip()
+        raise FatalError(f"Cannot download {url} at {file.commit}: {cause}") from None
+    except OSError as error:
+        raise FatalError(f"Cannot download {folder}, which needs git: {error}") from None
+
+
+def _contents(folder: Path) -> dict[Path, bytes]:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder): hashlib.sha256(path.read_bytes()).digest() for path in files}
 
 
 def _checked_url(base_url: str) -> str:

@@ -13,6 +13,7 @@ class OfficialFile:
     credit: str
     needs: tuple["OfficialFile", ...] = ()  # Files that have to lie beside it.
     folder: str = ""  # Where the dataset is a folder of files, its name.
+    commit: str = ""  # Pins thousands of files at once: `file_name` is then a folder in git.
 
     @property
     def with_needs(self) -> tuple["OfficialFile", ...]:
@@ -87,6 +88,14 @@ def _longmemeval(file_name: str, size: int, sha256: str) -> OfficialFile:
     )
 
 
+def _memora(tier: str, size: int) -> OfficialFile:
+    url, commit = "https://github.com/geniesinc/Memora", "a6493188efc836d6511ed5e4163fe3ba87da30ff"
+    credit = "Memora: arXiv:2604.20006, published at geniesinc/Memora. Licence: Apache-2.0."
+    return OfficialFile(
+        "Memora", f"data/{tier}", size, "", url, credit, (), f"memora/{tier}", commit
+    )
+
+
 OFFICIAL_FILES = {
     "locomo": OfficialFile(
         "LoCoMo",
@@ -120,6 +129,9 @@ OFFICIAL_FILES = {
         _BEAM_CREDIT,
     ),
     "realtalk": replace(_REALTALK_CHATS[-1], needs=tuple(_REALTALK_CHATS[:-1]), folder="realtalk"),
+    "memora-weekly": _memora("weekly", 6_695_643),
+    "memora-monthly": _memora("monthly", 25_201_413),
+    "memora-quarterly": _memora("quarterly", 82_755_431),
     "personamem-32k": OfficialFile(
         "PersonaMem",
         "questions_32k.csv",

@@ -19,6 +19,7 @@ BUILT_IN = {
     "DialSim": "memory_toolkits.datasets.dialsim:DialSim",
     "DialSimOpen": "memory_toolkits.datasets.dialsim:DialSimOpen",
     "REALTALK": "memory_toolkits.datasets.realtalk:REALTALK",
+    "Memora": "memory_toolkits.datasets.memora:Memora",
     "JSONL": "memory_toolkits.datasets.jsonl:JSONL",
 }
 _opening = threading.Lock()

@@ -1,4 +1,5 @@
 import hashlib
+import subprocess
 import threading
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -112,3 +113,30 @@ def test_a_dataset_of_several_files_gets_a_folder(download, monkeypatch):
     assert (status, len(list(Path("data/realtalk").glob("Chat_*.json")))) == (0, 10)
     assert output.index("no licence") < output.index("Downloaded")
     assert output.split()[-2:] == ["--dataset-path", "data/realtalk"]
+
+
+def test_a_folder_comes_from_its_pinned_commit(memtk, tmp_path, monkeypatch):
+    def commit(text):
+        for tier in ("weekly", "monthly"):
+            (source / "data" / tier).mkdir(parents=True, exist_ok=True)
+            (source / "data" / tier / "a.json").write_text(text)
+        who = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        for command in (["init"], ["add", "."], [*who, "commit", "-m", text], ["rev-parse", "@"]):
+            output = subprocess.check_output(["git", *command], cwd=source, text=True)
+        return output.strip()
+
+    source, target = tmp_path / "source", Path("data/memora/weekly/a.json")
+    pinned = replace(
+        OFFICIAL_FILES["memora-weekly"], base_url=source.as_uri(), commit=commit("old")
+    )
+    commit("new")
+    monkeypatch.setitem(OFFICIAL_FILES, "memora-weekly", pinned)
+    status, output = memtk("download", "memora-weekly")
+    assert (status, target.read_text()) == (0, "old") and "data/memora/weekly" in output
+    assert [path.name for path in Path("data/memora").iterdir()] == ["weekly"]
+    target.write_text("mine")
+    assert memtk("download", "memora-weekly")[0] == 0 and target.read_text() == "old"
+    assert Path("data/memora/weekly.old/a.json").read_text() == "mine"
+    monkeypatch.setitem(OFFICIAL_FILES, "memora-weekly", replace(pinned, commit="0" * 40))
+    status, output = memtk("download", "memora-weekly")
+    assert status == 1 and "Cannot download" in output and target.read_text() == "old"

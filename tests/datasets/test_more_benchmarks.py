@@ -105,8 +105,31 @@ def test_dialsims_draw_is_seeded_and_has_the_official_shares(tmp_path):
     shares = {k: n / 800 for k, n in Counter(q.gold.category for q in questions).items()}
     expected = {"hard_past": 0.56, "hard_fu": 0.14, "easy_ans_w_time": 0.225}
     assert shares == pytest.approx(expected | {"easy_dont_know_unans": 0.075}, abs=0.04)
-    assert {(q.query.text, q.after_turn[-1]) for q in questions} == {("Who?", "1"), ("Who?", "4")}
+    assert {(q.query.text, q.after_turn[-1]) for q in questions} == {
+        ("Pia: Well, who?", n) for n in "14"
+    }
     assert find_dataset("DialSim")(path).load(0).questions == questions
     assert (
         type("Other", (find_dataset("DialSim"),), {"seed": 1})(path).load(0).questions != questions
     )
+
+
+def test_dialsim_asks_as_its_simulator_does(tmp_path):
+    def scene(script, questions, answer):
+        asked = {"questions": questions, "options": [["Pia", "Unknown"]] * len(questions)}
+        asked["answers"] = [answer] * len(questions)
+        columns = {f"hard_qs_past_{part}": values for part, values in asked.items()}
+        return {"Date": "May 4, 1999", "Script": script, **columns}
+
+    talk, dated = "Pia: One\nand more.\nRoss: Two.", ["Who, in 1999?", "Who, by May 1999?"]
+    scenes = [
+        scene(talk, [*dated, "Who, in 1998?"], "PIA"),
+        scene(talk, ["Who?"], "No option"),
+        scene(talk, dated, "Pia"),
+        scene("All: Hello.\nRoss: Nobody is near.", ["Who?"], "Pia"),
+    ]
+    show = open_dataset("DialSim", write_parquet(tmp_path / "a.parquet", scenes)).load(0)
+    assert [turn.spoken for turn in show.turns[:2]] == ["Pia: One\nand more.", "Ross: Two."]
+    assert [(q.query.text, q.gold.answer) for q in show.questions] == [
+        ("Pia: Who, in 1998?", "Pia")
+    ]

@@ -24,6 +24,7 @@ CHANGED = {
         "AtomMem": "construction",  # Changed and repeated facts are kept.
         "AtomMemPlus": "construction",  # A full list of facts is followed up.
         "HybridRAG": "search",  # Turns are ranked by other signals.
+        "DialSim": "search",  # A nearby character asks.
         "settings": "answer",  # A memory that does not fit the budget is shortened.
     }
 }

@@ -5,9 +5,15 @@ import re
 _TAGS = "think|thinking|thought|thoughts|reasoning|reflection|scratchpad|seed:think"
 # An unclosed block takes the rest of the text, so that nothing is scanned twice.
 _BLOCK = re.compile(
-    rf"<({_TAGS})>.*?(</\1>|\Z)|\[THINK\].*?(\[/THINK\]|\Z)|◁think▷.*?(◁/think▷|\Z)",
+    rf"<({_TAGS})>.*?(</\1>|\Z)|\[THINK\].*?(\[/THINK\]|\Z)|◁think▷.*?(◁/think▷|\Z)"
+    r"|<\|channel>.*?(<channel\|>|\Z)",
     re.DOTALL | re.IGNORECASE,
 )
+# gpt-oss writes in channels. A server may drop the special tokens and leave their words joined.
+_FINAL_CHANNEL = re.compile(
+    r"<\|channel\|>\s*final\b.{0,40}?<\|message\|>|assistantfinal", re.DOTALL
+)
+_CHANNEL_END = re.compile(r"<\|(?:return|end|call)\|>")
 # Some chat templates put the opening tag into the prompt.
 _OPENED_EARLIER = re.compile(r"\A.*</think(?:ing)?>", re.DOTALL)
 _JSON_STARTS = ("{", '["', "```")
@@ -25,13 +31,22 @@ def printable(text: str) -> str:
 
 def without_reasoning(text: str) -> str:
     """The answer alone. Tags inside JSON are quoted text, and stay."""
-    rest = text.strip()
+    rest = _final_channel(text.strip())
     while leading := _BLOCK.match(rest):
         rest = rest[leading.end() :].lstrip()
     if not rest.startswith(_JSON_STARTS):
         rest = _BLOCK.sub(lambda block: "" if any(block.groups()[1:]) else block[0], rest)
         rest = _OPENED_EARLIER.sub("", rest).strip()
     return text if rest == text.strip() else rest
+
+
+def _final_channel(text: str) -> str:
+    if not text.startswith(("<|start|>", "<|channel|>", "analysis", "assistant")):
+        return text
+    *reasoning, final = _FINAL_CHANNEL.split(text)
+    if reasoning:
+        return _CHANNEL_END.split(final)[0].strip()
+    return "" if "<|channel|>" in text else text  # It was cut off while it reasoned.
 
 
 def with_whole_characters(text: str) -> str:

@@ -7,7 +7,7 @@ from memory_toolkits.report.doubts import NOT_RANKED
 from memory_toolkits.report.formatting import counted, fraction
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.rows import Row
-from memory_toolkits.scoring.choices import CHANCE, LONGEST
+from memory_toolkits.scoring.choices import CHANCE, LONGEST, SHORTEST
 from memory_toolkits.scoring.retrieval import EVIDENCE_RECALL, RECALL_IN_K_TURNS
 
 BASIS_TITLES = {
@@ -89,12 +89,13 @@ def _question_remarks(group: Group) -> Iterator[str]:
     row = max(group.rows, key=lambda row: row.questions["scored"])
     if (chance := row.metrics.get(CHANCE.name)) is not None:
         yield f"Picking an option at random scores {fraction(chance)}."
-        longest = row.metrics.get(LONGEST.name) or 0
-        if longest > chance + 2 * (chance * (1 - chance) / row.samples[CHANCE.name]) ** 0.5:
-            yield (
-                f"The options have a length bias: always taking the longest scores "
-                f"{fraction(longest)}, without any memory."
-            )
+        noise = 2 * (chance * (1 - chance) / row.samples[CHANCE.name]) ** 0.5
+        for word, rule in (("longest", LONGEST), ("shortest", SHORTEST)):
+            if (score := row.metrics.get(rule.name) or 0) > chance + noise:
+                yield (
+                    f"The options have a length bias: always taking the {word} scores "
+                    f"{fraction(score)}, without any memory."
+                )
     for metric in group.metrics.values():
         is_absent = metric.name not in row.samples and metric.of in row.samples
         if metric.aggregate == "mean_of_abstentions" and is_absent:

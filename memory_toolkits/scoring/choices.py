@@ -1,7 +1,7 @@
 """Multiple choice, which needs no judge."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from string import ascii_lowercase
 
 from memory_toolkits.core.results import Metric
@@ -23,7 +23,31 @@ LONGEST = Metric(
     "What always picking the option with the most characters would score.",
     "baseline",
 )
-CHOICE_METRICS = (CHOICE_ACCURACY, CHANCE, LONGEST)
+SHORTEST = Metric(
+    "choice_shortest",
+    "Shortest option",
+    "What always picking the option with the fewest characters would score.",
+    "baseline",
+)
+CHOICE_METRICS = (CHOICE_ACCURACY, CHANCE, LONGEST, SHORTEST)
+
+_BOXED = re.compile(r"\\(?:boxed|fbox)\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
+_LATEX = re.compile(r"\\[a-z]+|[{}$\\]")
+# `The answer is B because`, `Answer: **(b)**`, `I choose option b` or `B is the answer`.
+# A lone `a` or `I` before a word is a word, unless the word gives a reason or the A is a capital.
+_LETTER = r"[\s:*_\"'\[]*(?:(?:option|choice)\s+)?(?:\(([a-z])\)|([a-z])\b(?!['’-]\w|\.\w))"
+_STATED = re.compile(
+    rf"\b(?:answer|(?:correct|right|best|my|final) (?:option|choice))[*_]*"
+    rf"(?:\s+(?:is|would be|must be)|\s*:){_LETTER}|\bI (?:choose|pick|select)\b{_LETTER}"
+    r"|(?<![\w(])(?:\(([a-z])\)|([a-z]))[*_]* is (?:the (?:\w+ )?answer|correct)\b",
+    re.IGNORECASE,
+)
+_WORD_FOLLOWS = re.compile(r" +(?!(?:because|since|as|or|and)\b)\w")
+_SECOND_LETTER = re.compile(
+    r"[*_\s]*(?:[,/&]|,? ?(?:or|and|or (?:maybe|perhaps|possibly)))\s*(?:option )?[*_]*"
+    r"(?:\([a-z]\)(?! (?:is|was)\b)|[a-z]\b(?! +\w|['’]))",
+    re.IGNORECASE,
+)
 
 _IN_PARENTHESES = re.compile(r"\(([a-z])\)")
 # `b`, `B) text` or `the answer is b.`, but not the article in `a boat`.
@@ -33,17 +57,31 @@ _BARE = re.compile(
 
 
 def chosen(question: Question, answer: str) -> str | None:
-    """The one option that the answer names: by its whole text, its letter or a quotation."""
+    """The one option that the answer names. A box or a stated answer outranks any mention."""
+    if boxes := _BOXED.findall(answer):
+        return chosen(question, f"Answer: {_LATEX.sub(' ', boxes[-1]).strip()}")
     options = dict(zip(ascii_lowercase, question.choices, strict=False))
     text, plain = answer.lower(), _plain(answer)
-    readings = (
+    readings: tuple[Sequence[str | None], ...] = (
         [option for option in options.values() if _plain(option) == plain != "  "],
+        [options.get(letter) for letter in _stated(answer) if letter in options or not letter][-1:],
         [options[letter] for letter in _IN_PARENTHESES.findall(text) if letter in options],
         [options[letter] for letter in _BARE.findall(text) if letter in options],
         [option for option in options.values() if _plain(option) in plain],
     )
     named = set(next(filter(None, readings), ()))
     return named.pop() if len(named) == 1 else None
+
+
+def _stated(answer: str) -> Iterator[str]:
+    """The letter of each statement, of which the last one holds. Empty for a hedge."""
+    for found in _STATED.finditer(answer):
+        letter = next(filter(None, found.groups()))
+        is_bare = found[0].endswith(letter) and _WORD_FOLLOWS.match(answer, found.end())
+        if _SECOND_LETTER.match(answer, found.end()) or answer[: found.start()].endswith(" or "):
+            yield ""
+        elif not (is_bare and letter in "aiI"):
+            yield letter.lower()
 
 
 def _plain(text: str) -> str:
@@ -64,6 +102,7 @@ def choice_scores(
         CHOICE_ACCURACY.name: is_right(question, attempt.answer),
         CHANCE.name: 1 / len(question.choices),
         LONGEST.name: max(question.choices, key=len) == question.gold.answer,
+        SHORTEST.name: min(question.choices, key=len) == question.gold.answer,
     }
 
 

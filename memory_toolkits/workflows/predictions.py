@@ -1,35 +1,48 @@
-"""Files of predictions: by question id, or by conversation and question as Mem0's scripts write."""
+"""Files of predictions: ours by question id, and those that other runners write."""
 
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.user_files import read_records
+from memory_toolkits.core.user_files.tables import read_csv
 from memory_toolkits.datasets import Dataset
 from memory_toolkits.datasets.fields import FieldError, Record, fold
 from memory_toolkits.workflows.answer_files import examples
 
 logger = logging.getLogger(__name__)
 
-_ANSWER = ("hypothesis", "prediction", "response", "generated_answer")
+_ANSWER = (
+    "hypothesis",
+    "prediction",
+    "response",
+    "generated_answer",
+    "llm_response",
+    "model_response",
+)
+_GOLD = ("gold_answers", "gold_answer", "ground_truth")  # Beside these, `answer` is the prediction.
+_CONVERSATION = ("sample_id", "conversation_id", "conversation")
 
 
 def read_predictions(path: Path, dataset: Dataset, label: str | None) -> dict[str, str | None]:
     """By question id. A null is an answer that could not be made."""
     first_seen: dict[str, tuple[int, str | None]] = {}
     repeated, finder = [], _QuestionFinder(dataset)
-    entries = _one_row(path, list(_entries(read_records(path))), label)
+    entries = _one_row(path, list(_entries(_records(path))), label)
     for number, (conversation, values) in enumerate(entries, 1):
         try:
             record = Record(values if isinstance(values, dict) else {})
             question_id = finder.id_of(conversation, record)
-            text = record.get(*_ANSWER).text(record.body(*_ANSWER))  # A list is refused.
+            names = (*_ANSWER, "answer") if any(name in record for name in _GOLD) else _ANSWER
+            names = tuple(name for name in names if name in record)[:1] or names
+            text = record.get(*names).text(record.body(*names))  # A list is refused.
         except FieldError as error:
             raise InputError(f"{path}, record {number}: {error}") from None
-        answer = text if text or _is_blank_text(record, values) else None
+        answer = text if text or isinstance(values[record.names[fold(names[0])]], str) else None
         first_number, first = first_seen.setdefault(question_id, (number, answer))
         if first != answer:
             raise InputError(
@@ -45,11 +58,21 @@ def read_predictions(path: Path, dataset: Dataset, label: str | None) -> dict[st
     return {question_id: answer for question_id, (_, answer) in first_seen.items()}
 
 
+def _records(path: Path) -> list[dict[str, Any]]:
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        return read_records(path)
+    if rows := read_csv(path, lambda cells: fold("question_id") in map(fold, cells)):
+        return list(rows)
+    raise InputError(f"{path} has no rows under a column 'question_id'.")
+
+
 def _entries(records: list[dict[str, Any]]) -> Iterator[tuple[str, Any]]:
     """Each prediction, after the key of its conversation if the file groups them."""
     for record in records:
         groups = record.get("detailed_results", record)
-        if (
+        if isinstance(results := Record(record).get("results").value, list):
+            yield from (("", values) for values in results)
+        elif (
             isinstance(groups, dict)
             and groups
             and all(isinstance(v, list) for v in groups.values())
@@ -78,17 +101,37 @@ class _QuestionFinder:
         self._dataset = dataset
         self._places = {outline.id: index for index, outline in enumerate(dataset.outlines)}
         self._unused: dict[int, dict[str, list[str]]] = {}  # Ids by conversation and question.
+        self._seen = Counter[str]()
 
     def id_of(self, conversation: str, record: Record) -> str:
         """A question that the dataset lacks gets a name that no id has, and is reported later."""
         if not conversation:
-            conversation = record.get("sample_id", "conversation_id", "conversation").text("")
+            beside = record.get("meta", "metadata")
+            named = beside.record() if isinstance(beside.value, dict) else record
+            conversation = record.get(*_CONVERSATION).text("") or named.get(*_CONVERSATION).text("")
             if record.get("question_id") or not conversation:
                 return record.get("question_id").text()
-        question, number = record.get("question").text(), re.search(r"\d{1,9}$", conversation)
+        question = record.get("question", "query").text()
+        if "llm_response" in record:
+            return self._in_beam(conversation, question)
+        number = re.search(r"\d{1,9}$", conversation)
         index = self._places.get(conversation, int(number[0]) if number else len(self._dataset))
         ids = self._questions(index).get(_plain(question)) or [f"{conversation}: {question}"]
         return ids.pop(0) if len(ids) > 1 else ids[0]  # A conversation may ask one thing twice.
+
+    def _in_beam(self, ability: str, question: str) -> str:
+        """Its runner writes a file for each chat, by ability, and does not say which chat."""
+        position, self._seen[ability] = self._seen[ability], self._seen[ability] + 1
+        ending = f":{fold(ability)}:{position}"
+        ids = [
+            id_
+            for index in range(len(self._dataset))
+            for id_ in self._questions(index).get(_plain(question), ())
+            if fold(id_).endswith(ending)
+        ]
+        if len(ids) > 1:
+            raise FieldError(f"it fits {examples(ids)}. Give one chat's folder as --dataset-path.")
+        return ids[0] if ids else f"{ability}: {question}"
 
     def _questions(self, index: int) -> dict[str, list[str]]:
         if index not in self._unused:
@@ -101,7 +144,3 @@ class _QuestionFinder:
 
 def _plain(text: str) -> str:
     return " ".join(text.casefold().split())
-
-
-def _is_blank_text(record: Record, values: dict[str, Any]) -> bool:
-    return any(isinstance(values.get(record.names.get(fold(name), "")), str) for name in _ANSWER)

@@ -43,7 +43,7 @@ _SMALL_JUDGE = (
 
 def run(**given: Any) -> int:
     asked = commands.Run.of(**given)
-    is_demo = not ("experiment" in given or asked.layers or asked.dataset_path)
+    is_demo = not ("experiment" in given or asked.layers or asked.dataset_path or asked.datasets)
     options = with_run_defaults(demo_experiment(asked) if is_demo else asked)
     own_terms = "dataset_type" in given or asked.judge_model or asked.retrieval_only
     explains = is_demo and options.qa_model == READER and not own_terms

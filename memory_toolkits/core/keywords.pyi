@@ -186,6 +186,15 @@ class Estimate(TypedDict, total=False):
     errata: Any
     qa_batch_size: Any
     judge_batch_size: Any
+    table_column: Any
+    table_columns: Any
+    table_row: Any
+    table_rows: Any
+    table_order: Any
+    table_name: Any
+    table_names: Any
+    digits: Any
+    percent: Any
 
 class Evaluate(TypedDict, total=False):
     dataset_type: Any
@@ -249,8 +258,18 @@ class Extract(TypedDict, total=False):
 
 class Leaderboard(TypedDict, total=False):
     output_dir: Any
+    reset_table: Any
     errata: Any
     prices: Any
+    table_column: Any
+    table_columns: Any
+    table_row: Any
+    table_rows: Any
+    table_order: Any
+    table_name: Any
+    table_names: Any
+    digits: Any
+    percent: Any
 
 class MakeQuestions(TypedDict, total=False):
     per_conversation: Any
@@ -369,6 +388,15 @@ class Run(TypedDict, total=False):
     errata: Any
     qa_batch_size: Any
     judge_batch_size: Any
+    table_column: Any
+    table_columns: Any
+    table_row: Any
+    table_rows: Any
+    table_order: Any
+    table_name: Any
+    table_names: Any
+    digits: Any
+    percent: Any
 
 class Score(TypedDict, total=False):
     label: Any

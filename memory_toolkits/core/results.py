@@ -3,7 +3,7 @@
 import operator
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel, Field
@@ -85,7 +85,8 @@ class StageCost(BaseModel):
     unreported: bool = Field(default=False, exclude_if=operator.not_)  # `usage` is not all of it.
 
 
-class RetrievedText(BaseModel):
+@dataclass(slots=True)
+class RetrievedText:
     shown: str
     source_ids: list[str] | None  # The dataset's own ids.
     ranked: bool
@@ -110,15 +111,22 @@ def context_text(
     )
 
 
-class QuestionResult(BaseModel):
+@dataclass(slots=True, kw_only=True)
+class QuestionResult:
+    """No pydantic model, which would take ten times the memory in a report of many rows."""
+
     question_id: str
     question: str
     answer: str
     category: str
     abstention: bool = False
-    evidence: list[str] = Field(default_factory=list)
-    retrieved: list[int] = Field(default_factory=list)  # Indexes into the trajectory's `memories`.
-    cut: list[int] = Field(default_factory=list)  # Those of `retrieved` that were not shown whole.
+    choices: tuple[str, ...] = ()
+    chosen: str | None = None  # The one of `choices` that the answer names.
+    rubric: tuple[str, ...] = ()
+    rubric_marks: tuple[float | None, ...] = ()  # One for each item, if it was judged.
+    evidence: list[str] = field(default_factory=list)
+    retrieved: list[int] = field(default_factory=list)  # Indexes into the trajectory's `memories`.
+    cut: list[int] = field(default_factory=list)  # Those of `retrieved` that were not shown whole.
     shortened: tuple[int, int] | None = None  # One of those, and how many characters were shown.
     source_ids: list[str] | None = None  # Of the ranked memories, in order.
     turns_cited: int | None = None  # Distinct turns behind the ranked memories.
@@ -127,9 +135,9 @@ class QuestionResult(BaseModel):
     search_seconds: float | None = None
     prediction: str | None = None
     answer_frame: list[str] | None = None  # The answer prompt is these, joined by the context.
-    judge_prompts: list[str] = Field(default_factory=list)
+    judge_prompts: list[str] = field(default_factory=list)
     judge_reply: str | None = None
-    metrics: dict[str, float | None] = Field(default_factory=dict)
+    metrics: dict[str, float | None] = field(default_factory=dict)
     failure_cause: FailureCause | None = None  # None unless the question was missed.
     error: str | None = None  # "STAGE: KIND: detail". A failed question counts in no mean.
 
@@ -179,4 +187,5 @@ class RunResult(BaseModel):
     provenance: dict[str, Any] = Field(default_factory=dict)  # Versions, dates, token counter.
     notes: list[str] = Field(default_factory=list)  # Caveats to show with the row.
     expected: dict[str, list[str]] = Field(default_factory=dict)  # Trajectory -> question ids.
+    history_turns: dict[str, int] = Field(default_factory=dict)  # Of the whole file, in its order.
     trajectories: list[TrajectoryResult] = Field(default_factory=list)  # The finished ones.

@@ -38,6 +38,7 @@ class Outline(NamedTuple):
     categories: tuple[str, ...]  # Of each question.
     has_abstention: bool = False
     adversarial: frozenset[str] = frozenset()  # Question ids.
+    turns: int = 0
 
 
 class Dataset(ABC):
@@ -164,6 +165,7 @@ class Dataset(ABC):
             tuple(question.gold.category for question in trajectory.questions),
             any(q.gold.abstention and not q.adversarial for q in trajectory.questions),
             frozenset(question.id for question in trajectory.questions if question.adversarial),
+            len(trajectory.turns),
         )
 
     def _refuse_repeats(self, kind: str, ids_by_record: Iterable[Sequence[str]]) -> None:

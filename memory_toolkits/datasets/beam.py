@@ -99,8 +99,12 @@ class BEAM(Dataset):
         if not self.path.is_dir():
             return ["BEAM's chats came from Parquet, which does not say if they are shortened."]
         short = [chat.parent.name for chat in _chat_files(self.path) if chat.name == _SHORTENED]
-        but = f", but {_SHORTENED}, as the official runner does, for {', '.join(short)}"
-        return [f"BEAM's chats were read from {_WHOLE}{but if short else ''}."]
+        if not short:
+            return [f"BEAM's chats were read whole, from {_WHOLE}."]
+        return [
+            f"Like BEAM's official runner, we read the shortened copy ({_SHORTENED}) of "
+            f"{'chat' if len(short) == 1 else 'chats'} {', '.join(short)}."
+        ]
 
     def parse(self, record: Path | dict[str, Any], index: int) -> Trajectory:
         if isinstance(record, Path):

@@ -40,6 +40,7 @@ def describe_search(search: Search, selection: Selection) -> RunResult:
         },
         doubts=build.layer.doubts(build.config, histories),
         notes=notes,
+        history_turns={each.id: each.turns for each in dataset.outlines},
     )
 
 

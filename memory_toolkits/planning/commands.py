@@ -34,6 +34,7 @@ from memory_toolkits.planning.experiment import (
     Experiment,
     LayerOptions,
     QuestionOptions,
+    TableOptions,
     WorkOptions,
 )
 
@@ -43,6 +44,7 @@ _JOBS = (DatasetOptions, "prompts_dir", *_WORK, "reuse", "num_workers", "schedul
 _LAYERS = ("layers", LayerOptions, *_JOBS)
 _BUILDING = (ConstructionOptions, GatewaySettings)
 _SEARCHING = ("top_k", QuestionOptions)
+_RESULTS = (EvaluationOptions, TableOptions)
 _JUDGING = (DatasetOptions, QuestionOptions, "judge_model", "prompts_dir", *_WORK, "reuse")
 
 
@@ -54,7 +56,7 @@ class Run(Experiment):
     runs, and --num-workers to --max-concurrency.
     """
 
-    takes = (*_LAYERS, "label", "sweep", "repeats", *_BUILDING, *_SEARCHING, EvaluationOptions)
+    takes = (*_LAYERS, "label", "sweep", "repeats", *_BUILDING, *_SEARCHING, *_RESULTS)
 
     experiment: Path | None = argument(None, "EXPERIMENT.toml", "holds options; flags override it")
 
@@ -70,8 +72,8 @@ class Run(Experiment):
 class _Single(Experiment):
     @model_validator(mode="after")
     def _runs_once(self) -> Self:
-        if self.grid or self.repeats > 1:
-            raise InputError("Only `run` takes repeats, or a list of models.")
+        if self.grid or self.repeats > 1 or self.datasets:
+            raise InputError("Only `run` takes repeats, [[datasets]] or a list of models.")
         return self
 
 
@@ -125,13 +127,14 @@ class Score(_Single):
     label: str | None = option(None, "NAME", "the row's name (default: the file's)")
 
 
-class Report(EvaluationOptions, EndpointOptions):
+class Report(EvaluationOptions, TableOptions, EndpointOptions):
     """Write the leaderboard of finished or partial runs; calls no model."""
 
-    takes = ("errata", "prices")
+    takes = ("errata", "prices", TableOptions)
 
     folders: list[UserPath] = argument(..., "DIR", "an --output-dir of earlier runs")
     output_dir: UserPath | None = option(None, "DIR", "where to write (default: the first DIR)")
+    reset_table: bool = switch("forget the table options that the folder has kept")
 
 
 class Explain(Options):

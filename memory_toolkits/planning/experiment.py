@@ -136,6 +136,20 @@ class QuestionOptions(Options):
     include_adversarial: bool = switch("also take LoCoMo's category 5")
 
 
+class DatasetEntry(DatasetOptions, QuestionOptions):
+    """One dataset of an experiment. The experiment's options choose what it leaves open."""
+
+    @model_validator(mode="after")
+    def _names_its_file(self) -> Self:
+        if not {"dataset_type", "dataset_path"} <= self.model_fields_set:
+            raise ValueError('each needs a dataset_type and a dataset_path, which may be "sample"')
+        return self
+
+
+def _as_dataset(value: Any) -> Any:
+    return value if isinstance(value, DatasetEntry) else validate(DatasetEntry, value, "datasets")
+
+
 class EvaluationOptions(Options):
     heading = "evaluation"
 
@@ -161,6 +175,32 @@ class EvaluationOptions(Options):
     judge_batch_size: PositiveInt | None = option(None, "N", "most verdicts in flight")
 
 
+def _as_renamings(given: Any) -> list[str]:
+    """They stay unsplit, since a label such as `NaiveRAG top_k=5` has an equals sign of its own."""
+    words = [f"{a}={b}" for a, b in given.items()] if isinstance(given, dict) else as_list(given)
+    as_pairs(words, "--table-name takes OLD=NEW.")
+    return list(words)
+
+
+class TableOptions(Options):
+    heading = "a paper's table and figures; the folder keeps these"
+
+    table_columns: OneOrMore[str] = option(
+        [], "NAME", "a category, Overall, or any column's title; repeatable", flag="table_column"
+    )
+    table_rows: OneOrMore[str] = option(
+        [], "NAME", "this label or layer comes first; repeatable", flag="table_row"
+    )
+    table_order: Literal["name", "rank"] = option("name", "BY", "of the other rows: name or rank")
+    table_names: Annotated[list[str], BeforeValidator(_as_renamings)] = option(
+        [], "OLD=NEW", "rename a row, column, dataset or model; repeatable", flag="table_name"
+    )
+    digits: int | None = option(
+        None, "N", "a score's decimals (default 3, or 1 with --percent)", ge=0, le=6
+    )
+    percent: bool = switch("write scores from 0 to 100")
+
+
 class WorkOptions(LayerOptions, GatewaySettings):
     """What every command with a plan has."""
 
@@ -171,7 +211,12 @@ class WorkOptions(LayerOptions, GatewaySettings):
 
 
 class Experiment(
-    DatasetOptions, ConstructionOptions, QuestionOptions, EvaluationOptions, WorkOptions
+    DatasetOptions,
+    ConstructionOptions,
+    QuestionOptions,
+    EvaluationOptions,
+    TableOptions,
+    WorkOptions,
 ):
     """All that a user can ask of the stages. The keywords are the flags, with `_` for `-`."""
 
@@ -194,6 +239,7 @@ class Experiment(
     )
     token_cost_save_filename: str = option("token_cost", "NAME", "without .json")
     scheduler: str | None = option(None, "ADDRESS", "run trajectories on this Dask cluster")
+    datasets: OneOrMore[Annotated[DatasetEntry, BeforeValidator(_as_dataset)]] = Field(default=[])
     # Filled in from a list given as `llm_model` or `qa_model`, which then hold its first model.
     grid: dict[Literal["llm_model", "qa_model"], list[str]] = Field(default={})
 
@@ -205,6 +251,12 @@ class Experiment(
                 grid = {**values.get("grid", {}), **({name: models} if len(models) > 1 else {})}
                 values = values | {name: models[0] or None, "grid": grid}
         return values
+
+    @model_validator(mode="after")
+    def _names_datasets_once(self) -> Self:
+        if self.datasets and {"dataset_type", "dataset_path"} & self.model_fields_set:
+            raise InputError("With [[datasets]], dataset_type and dataset_path go inside each one.")
+        return self
 
     @classmethod
     def of(cls, /, experiment: "Experiment | str | Path | None" = None, **changes: Any) -> Self:
@@ -238,10 +290,25 @@ class Experiment(
         named, changes = changes.get("memory_type"), self.by_field(changes)
         if named and self.layers:
             changes["layers"] = [each for name in as_list(named) for each in self._entries(name)]
+        if "datasets" in changes:
+            given |= {"dataset_type": None, "dataset_path": None}
+        elif self.datasets:
+            changes["datasets"] = self._datasets_with(changes)
+            changes |= {"dataset_type": None, "dataset_path": None}
         changes["models"] = self.models | read_model_tables(changes.get("models") or {})
         changes["set"] = self.set | _as_settings(changes.get("set"))
         changes["sweep"] = self.sweep | _as_sweeps(changes.get("sweep"))
         return given | changes
+
+    def _datasets_with(self, changes: dict[str, Any]) -> list[dict[str, Any]]:
+        """A change overrides each dataset's own value, and a named type keeps only its entries."""
+        entries = [each.model_dump(exclude_unset=True) for each in self.datasets]
+        own = {k: v for k, v in changes.items() if k in DatasetEntry.model_fields and v is not None}
+        if name := str(own.get("dataset_type", "")).casefold():
+            entries = [each for each in entries if each["dataset_type"].casefold() == name] or [{}]
+        if "dataset_path" in own and len(entries) > 1:
+            raise InputError("--dataset-path fits one dataset. Choose it with --dataset-type.")
+        return [each | own for each in entries]
 
     def _entries(self, name: Any) -> list[Any]:
         """A named layer keeps the entries that the experiment has for it."""
@@ -255,6 +322,10 @@ class Experiment(
         """A copy for each of the role's models."""
         models = dict.fromkeys(self.grid.get(role, ()))
         return [self.changed(**{role: model}) for model in models] or [self]
+
+    def for_each_dataset(self) -> list[Self]:
+        entries = (each.model_dump(exclude_unset=True) for each in self.datasets)
+        return [self.changed(datasets=[]).changed(**each) for each in entries] or [self]
 
     def with_defaults(self, **defaults: Any) -> Self:
         """These values for the fields that the user has left unset."""

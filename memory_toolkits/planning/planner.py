@@ -129,14 +129,15 @@ def plan_selection(experiment: DatasetOptions) -> Selection:
 
 
 def plan_runs(experiment: Experiment) -> list[Plan]:
-    """A plan for each backbone."""
+    """A plan for each dataset and backbone."""
     has_judge = experiment.judge_model or experiment.no_judge or experiment.retrieval_only
     if "llm_model" in experiment.grid and not has_judge:
         raise InputError(
             "With several --llm-model, name one --judge-model for all, or pass --no-judge. "
             "Otherwise each model would mark its own work."
         )
-    return [_plan_run(cell) for cell in experiment.for_each("llm_model")]
+    cells = (cell for each in experiment.for_each_dataset() for cell in each.for_each("llm_model"))
+    return list(map(_plan_run, cells))
 
 
 def _plan_run(experiment: Experiment) -> Plan:

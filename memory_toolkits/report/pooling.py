@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from statistics import fmean
@@ -51,6 +51,7 @@ def _joined_headers(runs: Sequence[RunResult]) -> dict[str, object]:
         expected[trajectory_id][question_id] = None
     return {
         "expected": {trajectory_id: list(names) for trajectory_id, names in expected.items()},
+        "history_turns": {name: n for run in runs for name, n in run.history_turns.items()},
         "doubts": {code: reason for run in runs for code, reason in run.doubts.items()},
         "notes": list(dict.fromkeys(note for run in runs for note in run.notes)),
     }
@@ -111,7 +112,7 @@ def _mean_question(versions: Sequence[QuestionResult]) -> QuestionResult:
         values = [value for each in versions if (value := each.metrics.get(name)) is not None]
         metrics[name] = fmean(values) if values else None
     error = next((each.error for each in versions if each.error), None)
-    return versions[0].model_copy(update={"metrics": {} if error else metrics, "error": error})
+    return replace(versions[0], metrics={} if error else metrics, error=error)
 
 
 def _without_needless_k(pools: Sequence[Pool]) -> list[Pool]:

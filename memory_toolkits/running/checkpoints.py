@@ -203,7 +203,7 @@ def _union(
     """Each checkpoint lists only what was stored from its own questions' evidence."""
     if earlier is None or later is None:
         return None
-    return list({each.model_dump_json(): each for each in earlier + later}.values())
+    return list({repr(each): each for each in earlier + later}.values())
 
 
 def _sum(earlier: StageCost, later: StageCost) -> StageCost:

@@ -136,7 +136,7 @@ def _run_stages(
         runtime, job.build, trajectory, generation, job.searches, takes, redo=redo
     )
     built = checkpoints.construct()
-    if job.constructs and runtime.first_time(f"built {job.build.id}"):
+    if job.constructs and runtime.first_time(f"built {job.build.id} {job.dataset.digest}"):
         record_build(runtime.workspace, job.build, job.dataset.digest)
     outcome.usage["construction"] = list(built.cost.usage) if job.constructs else []
     outcome.fallbacks = built.cost.fallbacks

@@ -239,22 +239,23 @@ def _rehearsal(settings: Experiment) -> Iterator[_Rehearsal]:
 
 
 def forecast_work(plans: Sequence[Plan], settings: Experiment, gateway: Gateway) -> list[Estimate]:
-    """Sweeps, backbones and repeats are summed under their layer; shared work counts once."""
-    estimates, seen = Estimates(gateway), Counter[tuple[str, int]]()
+    """All of a layer's rows are summed under it, and work that they share counts once."""
+    estimates, seen = Estimates(gateway), Counter[tuple[str, object]]()
     probes: dict[object, list[tuple[_Count, Counter[str]]]] = defaultdict(list)
     with _rehearsal(settings) as rehearsal:
         for plan in plans:
             for job in jobs_of(plan, settings):
                 trajectory = plan.selection.dataset.load(job.index)
+                history = job.dataset.digest, job.index
                 for search in job.searches or [Search(job.build, top_k=10)]:
-                    seen.update([(job.build.id, job.index), (search.id, job.index)])
+                    seen.update([(job.build.id, history), (search.id, history)])
                     own = forecast_search(
                         gateway,
                         search,
                         trajectory,
                         job.evaluations,
-                        constructs=job.constructs and seen[job.build.id, job.index] == 1,
-                        searches=bool(job.searches) and seen[search.id, job.index] == 1,
+                        constructs=job.constructs and seen[job.build.id, history] == 1,
+                        searches=bool(job.searches) and seen[search.id, history] == 1,
                     )
                     # Extra metrics would load their models, and make no call.
                     alone = replace(

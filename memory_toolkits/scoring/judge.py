@@ -31,6 +31,7 @@ class Judge:
     answer: str
     asked: list[str] = field(default_factory=list)
     replies: list[str] = field(default_factory=list)
+    rubric_marks: dict[str, float] = field(default_factory=dict)  # By item.
 
     def verdict(self, role: str = "judge", **values: str) -> float:
         """1 or 0, under the prompt of that role. `values` fill its own placeholders."""
@@ -50,6 +51,8 @@ class Judge:
         def read(reply: str) -> float:
             score = parse(reply)
             self.replies.append(reply)
+            if "rubric_item" in values:
+                self.rubric_marks[values["rubric_item"]] = score
             return score
 
         template = self.prompts.templates[role]

@@ -31,6 +31,7 @@ class Item:
     answer_frame: list[str] | None = None
     judge_prompts: list[str] = field(default_factory=list)
     judge_reply: str | None = None
+    rubric_marks: dict[str, float] = field(default_factory=dict)
 
 
 class Sheet:

@@ -5,8 +5,10 @@ from functools import partial
 from itertools import chain
 
 from memory_toolkits.core.results import QuestionResult, RetrievedText, TrajectoryResult
+from memory_toolkits.core.types import Question
 from memory_toolkits.inference_utils.calls.chat import ChatModel
 from memory_toolkits.planning.plan import Evaluation
+from memory_toolkits.scoring.choices import CHOICE_ACCURACY, chosen
 from memory_toolkits.scoring.judge import Judge
 from memory_toolkits.scoring.retrieval import failure_cause
 from memory_toolkits.scoring.rules import Attempt, Scores
@@ -17,7 +19,7 @@ from memory_toolkits.workspace.outputs import SearchOutput
 def judge_answer(evaluation: Evaluation, chat: ChatModel, item: Item) -> None:
     judge = Judge(chat.ask, evaluation.prompts, item.asked.question, item.prediction or "")
     item.judged = evaluation.rules.judged(judge)
-    item.judge_prompts = judge.asked
+    item.judge_prompts, item.rubric_marks = judge.asked, judge.rubric_marks
     item.judge_reply = "\n".join(judge.replies) or None
 
 
@@ -30,6 +32,9 @@ def answer_result(evaluation: Evaluation, item: Item) -> QuestionResult:
         answer=gold.answer,
         category=gold.category,
         abstention=gold.abstention,
+        choices=question.choices,
+        rubric=gold.rubric,
+        rubric_marks=tuple(map(item.rubric_marks.get, gold.rubric)),
         prediction=item.prediction,
         answer_frame=item.answer_frame,
         judge_prompts=item.judge_prompts,
@@ -39,7 +44,16 @@ def answer_result(evaluation: Evaluation, item: Item) -> QuestionResult:
     if item.error is None and item.prediction is not None:
         attempt = Attempt(question, item.prediction, evaluation.extra_metrics)
         result.metrics = item.judged | evaluation.rules.score("answer", attempt)
+        result.chosen = _counted_choice(question, item.prediction, result.metrics)
     return result
+
+
+def _counted_choice(question: Question, answer: str, scores: Scores) -> str | None:
+    """`chosen`, unless a benchmark's own reading of the answer has scored it otherwise."""
+    if scores.get(CHOICE_ACCURACY.name):
+        return question.gold.answer
+    option = chosen(question, answer) if question.choices else None
+    return None if option == question.gold.answer else option
 
 
 def score_answers(sheet: Sheet, items: Sequence[Item]) -> TrajectoryResult:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
 
-from memory_toolkits.core.errors import FatalError, InputError, MemtkError
-from memory_toolkits.core.results import Usage
+from memory_toolkits.core.errors import FatalError, InputError, MemtkError, WorkspaceError
+from memory_toolkits.core.results import RunResult, Usage
 from memory_toolkits.inference_utils.accounting.usage import less
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.model_spec import ModelSpec
@@ -18,9 +18,11 @@ from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.report import Leaderboard
 from memory_toolkits.running.execution import Outcome
 from memory_toolkits.stages.progress import Progress
+from memory_toolkits.stages.runtime import Runtime
 from memory_toolkits.workflows.folders import keep_earlier_results, write_leaderboard
 from memory_toolkits.workspace.documents import Workspace
 from memory_toolkits.workspace.model_owners import require_distinct, require_owners
+from memory_toolkits.workspace.run_index import announce_run, awaits_results
 
 logger = logging.getLogger(__name__)
 
@@ -103,18 +105,28 @@ class StagePlan(CommandPlan[Result]):
     def run(self, progress: Progress) -> Result:
         if not self.makes_rows:
             return _concluded(self._work(progress))
-        folder, errata = self.options.folder, self.options.errata
-        keep_earlier_results(workspace := Workspace(folder, create=False))
+        keep_earlier_results(workspace := Workspace(self.options.folder, create=False))
         try:
             outcome = self._work(progress)
         except (FatalError, KeyboardInterrupt):
             with suppress(MemtkError, OSError):  # So that the table on disk says `incomplete`.
                 if workspace.runs.is_dir():
-                    write_leaderboard(folder, errata=errata)
+                    self._write_leaderboard()
             raise
-        board, files = write_leaderboard(folder, errata=errata)
+        board, files = self._write_leaderboard()
         outcome.files += files
         return _concluded(outcome, board)
+
+    def _announce(self, runtime: Runtime, rows: Sequence[RunResult]) -> None:
+        """The leaderboard shows unfinished rows from the start, since a killed run writes none."""
+        for row in rows:
+            announce_run(runtime.workspace, row, runtime.gateway.prices.overrides)
+        if any(awaits_results(runtime.workspace, row) for row in rows):
+            with suppress(WorkspaceError):  # The work may mend it. If not, its end names it.
+                self._write_leaderboard()
+
+    def _write_leaderboard(self) -> tuple[Leaderboard, list[Path]]:
+        return write_leaderboard(self.options.folder, errata=self.options.errata)
 
     def _dry_result(self, estimates: list[Estimate]) -> Result:
         return Result([], [], [], [], {}, [], estimates=estimates)

@@ -29,7 +29,6 @@ from memory_toolkits.running.opening import open_runtime
 from memory_toolkits.running.rehearsal import BASIS, forecast_work
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.plans import StagePlan
-from memory_toolkits.workspace.run_index import announce_run
 
 DEFAULT_OUTPUT_DIR = "runs"
 SAMPLE_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -63,7 +62,7 @@ def with_run_defaults(experiment: Experiment) -> Experiment:
     if len(named) == 1:
         (model,) = named
         return experiment.with_defaults(qa_model=model, judge_model=model)
-    if not named and uses_sample(experiment):
+    if not named and all(map(uses_sample, experiment.for_each_dataset())):
         return experiment.changed(llm_model=SAMPLE_MODEL)
     return experiment
 
@@ -76,26 +75,24 @@ class RunPlan(StagePlan):
         super().__init__(with_run_defaults(options))
         self._plans = plan_runs(self.options)
         self.models = [model for plan in self._plans for model in plan.models()]
-        selection, (_, searches) = self._plans[0].selection, self._plans[0].builds[0]
-        if not any(map(searches[0].questions, map(selection.dataset.load, selection.indices))):
-            raise InputError(
-                f"The selected part of {selection.dataset.path} has no questions to ask."
-            )
+        for plan in self._plans:
+            selection, (_, searches) = plan.selection, plan.builds[0]
+            if not any(map(searches[0].questions, map(selection.dataset.load, selection.indices))):
+                raise InputError(
+                    f"The selected part of {selection.dataset.path} has no questions to ask."
+                )
 
     def _forecast(self, gateway: Gateway) -> list[Estimate]:
         return forecast_work(self._plans, self.options, gateway)
 
     def _work(self, progress: Progress) -> Outcome:
         plans, invocation = self._plans, new_invocation()
-        rows = {row.run_id: row for plan in plans for row in _rows(plan, progress, invocation)}
-        selection = plans[0].selection
-        positions = {selection.dataset.outlines[index].id: index for index in selection.indices}
+        rows = [row for plan in plans for row in _rows(plan, progress, invocation)]
         accounts = list(dict.fromkeys(build.account for plan in plans for build, _ in plan.builds))
         with open_runtime(self.options, self.models, accounts, progress) as runtime:
-            for row in rows.values():
-                announce_run(runtime.workspace, row, positions, runtime.gateway.prices.overrides)
+            self._announce(runtime, rows)
             outcome, _ = execute(plans, self.options, runtime)
-        outcome.run_ids = [run_id for run_id, row in rows.items() if not row.repeat_of]
+        outcome.run_ids = list(dict.fromkeys(row.run_id for row in rows if not row.repeat_of))
         return outcome
 
 

@@ -27,7 +27,7 @@ from memory_toolkits.workflows.answer_files import (
 from memory_toolkits.workflows.judging import forecast_judging, judge_cases
 from memory_toolkits.workflows.plans import StagePlan
 from memory_toolkits.workflows.predictions import read_predictions
-from memory_toolkits.workspace.run_index import announce_run, store_result
+from memory_toolkits.workspace.run_index import store_result
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class ScoringPlan(StagePlan):
         account = account_of(row.layer, row.run_id)
         with open_runtime(self.options, models, [account], progress) as runtime:
             prices = runtime.gateway.prices.overrides
-            announce_run(runtime.workspace, row, prices=prices)
+            self._announce(runtime, [row])
             results = on_workers(
                 runtime,
                 lambda trajectory_id: self._score(runtime, trajectory_id),

@@ -68,14 +68,12 @@ def stored_rows(workspace: Workspace) -> list[StoredRow]:
 
 
 def announce_run(
-    workspace: Workspace,
-    run: RunResult,
-    positions: Mapping[str, int] | None = None,
-    prices: Mapping[str, Price] | None = None,
+    workspace: Workspace, run: RunResult, prices: Mapping[str, Price] | None = None
 ) -> None:
     """Called before the work starts, so that a run that dies is seen to be incomplete."""
     folder = workspace.runs / run.run_id
-    expected = _Expected(questions=run.expected, positions=dict(positions or {}))
+    places = {name: place for place, name in enumerate(run.history_turns) if name in run.expected}
+    expected = _Expected(questions=run.expected, positions=places)
     write_document(folder / f"expected-{digest(run.expected)}.json", expected)
     earlier = read_document(folder / "run.json", _RunFile)
     started = earlier.started if earlier else datetime.now(UTC)
@@ -90,6 +88,11 @@ def announce_run(
     known_prices = (earlier.prices if earlier else {}) | dict(prices or {})
     file = _RunFile(run=header, started=started, resumed=datetime.now(UTC), prices=known_prices)
     write_document(folder / "run.json", file)
+
+
+def awaits_results(workspace: Workspace, run: RunResult) -> bool:
+    folder = workspace.runs / run.run_id
+    return not all((folder / f"result-{digest(name)}.json").exists() for name in run.expected)
 
 
 def publish(workspace: Workspace, run_id: str, trajectory_id: str, reference: str) -> None:

@@ -31,7 +31,7 @@ from memory_toolkits.workflows.lightmem.search_file import (
 from memory_toolkits.workflows.plans import StagePlan
 from memory_toolkits.workspace.documents import Workspace, locked
 from memory_toolkits.workspace.redo import current_takes
-from memory_toolkits.workspace.run_index import announce_run, publish
+from memory_toolkits.workspace.run_index import publish
 
 
 class EvaluationPlan(StagePlan):
@@ -81,7 +81,7 @@ class EvaluationPlan(StagePlan):
             with locked(workspace.searches):
                 search = claim_row(workspace, self._search, self._searches)
             row = describe_row(search, evaluation, expected, new_invocation())
-            announce_run(workspace, row, prices=runtime.gateway.prices.overrides)
+            self._announce(runtime, [row])
 
             usage: list[Usage] = []
 

@@ -16,6 +16,7 @@ from benchmarks.cases.atommem_cpu import atommem_cpu
 from benchmarks.cases.construction import construction
 from benchmarks.cases.hybrid_build import hybrid_build
 from benchmarks.cases.large_file import large_file
+from benchmarks.cases.large_report import large_report
 from benchmarks.cases.local_answering import local_answering
 from benchmarks.cases.local_embedding import local_embedding
 from benchmarks.cases.look_ups import look_ups
@@ -32,6 +33,7 @@ CASES: dict[str, Callable[[Bench], list[Row]]] = {
     "local-answering": local_answering,
     "hybrid-build": hybrid_build,
     "large-file": large_file,
+    "large-report": large_report,
     "look-ups": look_ups,
     "help": help_text,
     "rerun": rerun,

@@ -21,7 +21,7 @@ REPOSITORY = Path(__file__).parents[1]
 CHAT_MODEL, EMBEDDER = "gpt-4o-mini", "text-embedding-3-small"
 MODELS = ("--llm-model", CHAT_MODEL, "--embedder", EMBEDDER)
 SEQUENTIAL = ("--max-concurrency", "1", "--num-workers", "1")
-_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 class BenchmarkError(Exception):
@@ -51,7 +51,7 @@ def memtk(
             raise BenchmarkError("The loopback server did not start.")
         seconds, usage = _run(folder, [str(argument) for argument in arguments], url, importing)
         log = [Logged(*entry) for entry in orjson.loads(server.communicate()[0])]
-    return Measurement(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * _RSS_UNIT, log)
+    return Measurement(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * RSS_UNIT, log)
 
 
 def in_own_process(function: Callable[..., ResultT], *arguments: object) -> ResultT:

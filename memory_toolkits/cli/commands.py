@@ -107,4 +107,4 @@ def python_reference() -> Iterator[str]:
             plain = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
             text = inspect.getdoc(public.__init__ if inspect.isclass(public) else public) or ""
             text = re.sub(r"\n    (\w+):", r"\n- `\1`:", text.replace("Keywords:", "Keywords:\n"))
-            yield from (f"## {name}", "", "```python", f"{name}{plain}", "```", "", text, "")
+            yield from (f"## {name}", "", "```text", f"{name}{plain}", "```", "", text, "")

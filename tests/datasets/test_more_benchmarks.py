@@ -51,7 +51,7 @@ def test_real_beam(shared_data):
     assert [len(chat.questions) for chat in chats] == [20] * 10
     assert (chats[9].id, len(chats[9].turns)) == ("10", 286)
     assert not any("->->" in turn.text for chat in chats for turn in chat.turns)
-    assert dataset.notes()[0].endswith("for 5, 7, 10.")
+    assert dataset.notes()[0].endswith("of chats 5, 7, 10.")
 
 
 def test_a_literal_is_never_run(tmp_path):

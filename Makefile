@@ -52,12 +52,12 @@ $(BIN)/python:
 
 $(VENV)/.local: pyproject.toml envs/constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(PIP) --editable ".[local,pandas,plots,server]"
+	$(PIP) --editable ".[ct2,pandas,plots,server]"
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml envs/constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(PIP) --editable ".[local,plots,server,mcp,mem0-graph,langmem,graphiti,cluster,train,parquet,meteor,docs,dev]"
+	$(PIP) --editable ".[ct2,plots,server,mcp,mem0-graph,langmem,graphiti,cluster,train,parquet,meteor,docs,dev]"
 	@touch $@ $(VENV)/.local
 
 $(VOCABULARY): | $(BIN)/python

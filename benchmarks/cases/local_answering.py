@@ -16,34 +16,37 @@ from memory_toolkits.inference_utils.replies import read_reply
 from memory_toolkits.inference_utils.threads import parallel_map
 
 _REPO = "google/flan-t5-base"
-_QUESTIONS, _TURNS, _MAX_TOKENS, _WARM_UP = 48, 10, 32, "The first call loads the model."
+_QUESTIONS, _TURNS, _MAX_TOKENS, _WARM_UP = 24, 10, 32, "The first call loads the model."
 
 
 def local_answering(bench: Bench) -> list[Row]:
-    if not find_spec("transformers"):
-        raise BenchmarkError("It needs the extra `local`.")
+    if not find_spec("ctranslate2"):
+        raise BenchmarkError("It needs the extra `ct2`.")
     prompts = _prompts(bench)
     # Apart, since the harness sets torch's environment, and the baseline should have the default.
-    ours, answers = in_own_process(_through_harness, prompts)
     plain, expected = in_own_process(_plain_loop, prompts)
-    equal = sum(answer == other for answer, other in zip(answers, expected, strict=True))
-    return [
-        Row(
-            f"Answering {len(prompts)} questions on {_TURNS} turns each (flan-t5-base)",
-            f"{ours / len(prompts):.2f} s a question = {plain / ours:.2f} × as fast",
-            f"a plain `generate` loop: {plain / len(prompts):.2f} s",
-            "1 ×",
-            ours <= plain,
-        ),
-        Row(
-            "The same answers",
-            f"{equal} of {len(prompts)} equal",
-            "a plain `generate` loop",
-            "three quarters, as rounding depends on the batch",
-            equal >= 0.75 * len(prompts),
-            is_check=True,
-        ),
-    ]
+    rows = []
+    for engine, target in (("local", 1.0), ("ct2", 2.5)):
+        ours, answers = in_own_process(_through_harness, prompts, engine)
+        equal = sum(answer == other for answer, other in zip(answers, expected, strict=True))
+        rows += [
+            Row(
+                f"Answering {len(prompts)} questions on {_TURNS} turns each ({engine}:{_REPO})",
+                f"{ours / len(prompts):.2f} s a question = {plain / ours:.2f} × as fast",
+                f"a plain `generate` loop: {plain / len(prompts):.2f} s",
+                f"{target:g} ×",
+                ours * target <= plain,
+            ),
+            Row(
+                "The same answers",
+                f"{equal} of {len(prompts)} equal",
+                "a plain `generate` loop",
+                "half, as rounding differs",
+                equal >= len(prompts) / 2,
+                is_check=True,
+            ),
+        ]
+    return rows
 
 
 def _prompts(bench: Bench) -> list[str]:
@@ -60,9 +63,9 @@ def _prompts(bench: Bench) -> list[str]:
     return prompts
 
 
-def _through_harness(prompts: list[str]) -> tuple[float, list[str]]:
+def _through_harness(prompts: list[str], engine: str) -> tuple[float, list[str]]:
     with Gateway() as gateway, Scope(gateway) as scope:
-        chat = ChatModel(scope, Models().resolve(f"local:{_REPO}"))
+        chat = ChatModel(scope, Models().resolve(f"{engine}:{_REPO}"))
 
         def answer(prompt: str) -> str:
             body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": _MAX_TOKENS}

@@ -15,7 +15,7 @@ from memory_toolkits.inference_utils.secrets import (
     without_secrets,
 )
 
-_ENGINES = ("local", "vllm")
+_ENGINES = ("local", "ct2", "vllm")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ _PACKAGE = "memory_toolkits.inference_utils.providers.in_process"
 # By prefix, which also names the extra: the library that it needs, and its chat class.
 _ENGINES = {
     "local": ("sentence_transformers", "transformers_chat:TransformersChat"),
+    "ct2": ("ctranslate2", "ct2_chat:Ct2Chat"),
     "vllm": ("vllm", "vllm_chat:VllmChat"),
 }
 

@@ -22,48 +22,26 @@ class Job:
     reply: Future[Json] = field(default_factory=Future)
 
 
-class BatchedChat(ABC):
-    """A chat backend that answers waiting requests together."""
+class LoadedChat(ABC):
+    """A chat backend that loads its model at the first request."""
 
     def __init__(self, repo: str, device: str = "cpu") -> None:
         self.repo = repo
         self.device = device
-        self._waiting: deque[Job] = deque()
-        self._taken: list[Job] = []
-        self._worker = ThreadPoolExecutor(1, thread_name_prefix="memtk-model")
         self._closed = threading.Event()
         self._load_lock = threading.Lock()
         self._loaded = False
         self._load_error: MemtkError | None = None
 
     @abstractmethod
-    def _load(self) -> None:
-        """Load the model. It is called once, before the first `_serve`."""
-
-    @abstractmethod
-    def _serve(self) -> None:
-        """Settle the reply of every job that `_take` hands over."""
+    def _load(self) -> None: ...
 
     @cached_property
     def context_window(self) -> int | None:
         return read_context_window(self.repo)
 
-    def send(self, route: str, body: Json) -> Json:
-        job = Job(read_request(route, body))
-        self._load_once()
-        self._waiting.append(job)
-        self._worker.submit(self._serve_safely)
-        return job.reply.result()
-
     def close(self) -> None:
         self._closed.set()
-
-    def _take(self) -> list[Job]:
-        """The jobs that came since the last call. Raises once the backend is closed."""
-        jobs = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        self._taken = [job for job in self._taken if not job.reply.done()] + jobs
-        self._check_open()
-        return jobs
 
     def _check_open(self) -> None:
         if self._closed.is_set():
@@ -81,6 +59,41 @@ class BatchedChat(ABC):
             if self._load_error:  # Kept, or each waiting thread would try the download in turn.
                 raise self._load_error
 
+    def _explained(self, error: Exception) -> MemtkError:
+        if isinstance(error, MemtkError):
+            return error
+        fault = FatalError(f"The model '{self.repo}' failed: {error!r}")
+        fault.__cause__ = error
+        return fault
+
+
+class BatchedChat(LoadedChat):
+    """One that answers waiting requests together."""
+
+    def __init__(self, repo: str, device: str = "cpu") -> None:
+        super().__init__(repo, device)
+        self._waiting: deque[Job] = deque()
+        self._taken: list[Job] = []
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="memtk-model")
+
+    @abstractmethod
+    def _serve(self) -> None:
+        """Settle the reply of every job that `_take` hands over."""
+
+    def send(self, route: str, body: Json) -> Json:
+        job = Job(read_request(route, body))
+        self._load_once()
+        self._waiting.append(job)
+        self._worker.submit(self._serve_safely)
+        return job.reply.result()
+
+    def _take(self) -> list[Job]:
+        """The jobs that came since the last call. Raises once the backend is closed."""
+        jobs = [self._waiting.popleft() for _ in range(len(self._waiting))]
+        self._taken = [job for job in self._taken if not job.reply.done()] + jobs
+        self._check_open()
+        return jobs
+
     def _serve_safely(self) -> None:
         if not self._waiting:
             return
@@ -90,10 +103,3 @@ class BatchedChat(ABC):
             for job in self._taken:
                 if not job.reply.done():
                     job.reply.set_exception(self._explained(error))
-
-    def _explained(self, error: Exception) -> MemtkError:
-        if isinstance(error, MemtkError):
-            return error
-        fault = FatalError(f"The model '{self.repo}' failed: {error!r}")
-        fault.__cause__ = error
-        return fault

@@ -10,6 +10,7 @@ from memory_toolkits.core.storage import digest
 from memory_toolkits.inference_utils.backend import CHAT, Json
 
 DEFAULT_MAX_TOKENS = 1024
+_LOOP_TOKENS = 8
 
 # For llguidance. Free whitespace lets a small model spend its budget on line breaks, and with
 # no space at all before a string it writes ".greyhound" for "greyhound".
@@ -80,6 +81,13 @@ def read_request(route: str, body: Json) -> ChatRequest:
         seed=int(digest(body)[:8], 16),
         schema=_read_schema(body.get("response_format") or {}),
     )
+
+
+def loop_start(tokens: list[int], length: int | None = None) -> int | None:
+    """Where the last few tokens begin, if the reply has had them before."""
+    length = length or _LOOP_TOKENS
+    last = len(tokens) - length
+    return last if any(tokens[at : at + length] == tokens[last:] for at in range(last)) else None
 
 
 def completion(

@@ -12,9 +12,8 @@ from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.providers.in_process.chat_bodies import (
     GRAMMAR_OPTIONS,
     ChatRequest,
+    loop_start,
 )
-
-_LOOP_TOKENS = 8
 
 
 def json_matcher(vocabulary: Any, schema: Json) -> Any:
@@ -87,15 +86,14 @@ class ReaderReply(Reply):
     ) -> None:
         super().__init__(request, prompt, budget, stops, matcher=None)
         self._decode = decode
-        self._loop_tokens = loop_tokens or _LOOP_TOKENS
+        self._loop_tokens = loop_tokens
 
     def advance(self, logits: Any) -> int:
         if not self._decode(self.tokens).strip():
             logits[[*self._stops, *self.tokens]] = -torch.inf
         token = super().advance(logits)
-        tokens, last = self.tokens, len(self.tokens) - self._loop_tokens
-        if any(tokens[start : start + self._loop_tokens] == tokens[last:] for start in range(last)):
-            del tokens[last:]
+        if (start := loop_start(self.tokens, self._loop_tokens)) is not None:
+            del self.tokens[start:]
             self.finish_reason = "stop"
         return token
 

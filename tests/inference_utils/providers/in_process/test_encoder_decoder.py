@@ -6,6 +6,7 @@ import pytest
 
 from memory_toolkits.core.errors import FatalError, ItemError
 from memory_toolkits.inference_utils.backend import CHAT
+from memory_toolkits.inference_utils.providers.in_process.ct2_chat import Ct2Chat
 from memory_toolkits.inference_utils.providers.in_process.transformers_chat import TransformersChat
 
 pytestmark = pytest.mark.slow
@@ -14,10 +15,10 @@ REPO = "google/flan-t5-base"
 PROMPT = "Ida: I keep my bicycle in the cellar.\n\nQuestion: Where is Ida's bicycle?"
 
 
-@pytest.fixture(scope="module")
-def chat():
-    pytest.importorskip("llguidance")
-    backend = TransformersChat(REPO, "cpu")
+@pytest.fixture(scope="module", params=[TransformersChat, Ct2Chat])
+def chat(request):
+    pytest.importorskip("ctranslate2" if request.param is Ct2Chat else "llguidance")
+    backend = request.param(REPO, "cpu")
     yield backend
     backend.close()
 
@@ -45,8 +46,15 @@ def test_one_batch_gives_each_request_its_own_outcome(chat):
     assert short.result()["usage"]["completion_tokens"] == 2
     assert (type(long.exception()), long.exception().kind) == (ItemError, "context_overflow")
     assert isinstance(typed.exception(), FatalError)
-    assert "cannot write JSON" in str(typed.exception())
+    assert ("only plain text" if isinstance(chat, Ct2Chat) else "cannot write JSON") in str(
+        typed.exception()
+    )
 
 
 def test_the_window_is_wider_than_the_config_says(chat):
     assert chat.context_window == 2048
+
+
+def test_a_reply_that_loops_ends(chat):
+    choice = chat.send(CHAT, body("Repeat: " + "la " * 40, max_tokens=60))["choices"][0]
+    assert choice["finish_reason"] == "stop" and 0 < choice["message"]["content"].count("la") < 20

@@ -36,6 +36,7 @@ from .layers.interface.forecast import Workload as Workload
 from .layers.interface.services import Services as Services
 from .live.backfill import backfill as backfill
 from .live.library import LiveMemory as LiveMemory
+from .live.opening import list_users as list_users
 from .monkey_patch import route_openai as route_openai
 from .planning.experiment import Experiment as Experiment
 from .scoring.rules import Attempt as Attempt

@@ -16,7 +16,7 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.resources import Resources
 from memory_toolkits.inference_utils.secrets import remember_secret
 from memory_toolkits.live.backfill import Backfilled, BackfillPlan
-from memory_toolkits.live.opening import DEFAULT_MODEL, checked_folder, live_config, require_models
+from memory_toolkits.live.opening import DEFAULT_MODEL, open_memories, require_models
 from memory_toolkits.planning import commands
 from memory_toolkits.planning.layer_choices import lone_build
 from memory_toolkits.server.mcp_tools import mcp_server
@@ -37,17 +37,19 @@ def serve(**given: Any) -> int:
     from memory_toolkits.server.app import make_app
     from memory_toolkits.server.service import Service
 
-    config = live_config(options, "AtomMem")
-    require_models(config, options)
-    data_dir = checked_folder(options.data_dir)
+    memories = open_memories(options.data_dir, options, "serve")
+    require_models(memories)
     with _listen(options.host, options.port) as listener:
-        data_dir.mkdir(parents=True, exist_ok=True)
-        service = Service(
-            data_dir, config, options, may_choose_endpoints=not options.fixed_endpoints
-        )
+        memories.data_dir.mkdir(parents=True, exist_ok=True)
+        service = Service(memories, may_choose_endpoints=not options.fixed_endpoints)
+        config = memories.config
         url = _url_of(listener)
         logger.info("Chat at %s/ and read about the API at %s/docs", url, url)
-        logger.info("Model: %s. Embedder: %s.", config.llm_model, config.embedder_name())
+        embedder = config.embedder_name() if config.uses_embedder() else "none"
+        model = config.llm_model or f"{DEFAULT_MODEL}, for the chat page only"
+        logger.info(
+            "Layer: %s. Model: %s. Embedder: %s.", memories.store_type.name, model, embedder
+        )
         if config.llm_model == DEFAULT_MODEL:
             logger.info(
                 "So small a model only demonstrates the memory. Name another with --llm-model."
@@ -101,7 +103,7 @@ def _show_backfill(data_dir: Path, result: Backfilled, progress: Progress) -> in
     if result.deleted:
         say(f"Deleted users, who were left out: {result.deleted:,}. --restore-deleted loads them.")
     for kind, count in result.fallbacks.items():
-        say(f"AtomMem fell back {count:,} times with {kind}.")
+        say(f"The layer fell back {count:,} times with {kind}.")
     if result.failed:
         say(f"Messages set aside: {len(result.failed):,}. The same command retries only these.")
         for failure in result.failed[:5]:

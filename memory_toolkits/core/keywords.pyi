@@ -5,6 +5,8 @@ from typing import Any
 from typing_extensions import TypedDict
 
 class LiveMemory(TypedDict, total=False, extra_items=Any):  # type: ignore
+    memory_type: Any
+    rest_seconds: Any
     extractor_model: Any
     extractor_base_url: Any
     config_path: Any
@@ -59,6 +61,8 @@ class Backfill(TypedDict, total=False, extra_items=Any):  # type: ignore
     column: Any
     columns: Any
     date_order: Any
+    memory_type: Any
+    rest_seconds: Any
     extractor_model: Any
     extractor_base_url: Any
     config_path: Any
@@ -294,6 +298,8 @@ class MakeQuestions(TypedDict, total=False):
     dry_run: Any
 
 class McpServer(TypedDict, total=False, extra_items=Any):  # type: ignore
+    memory_type: Any
+    rest_seconds: Any
     extractor_model: Any
     extractor_base_url: Any
     config_path: Any

@@ -1,6 +1,5 @@
 """AtomMem as the store of a live memory."""
 
-import zlib
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, replace
 from datetime import date
@@ -25,7 +24,8 @@ from memory_toolkits.layers.atommem.writing.writer import Writer
 from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.live import views
-from memory_toolkits.live.database import Database, read_meta, write_meta
+from memory_toolkits.live.copies import Copies
+from memory_toolkits.live.database import Database, checked, read_meta, write_meta, write_record
 from memory_toolkits.live.store import Forgotten, Traits
 
 _RECORDS: dict[str, TypeAdapter[Any]] = {
@@ -95,7 +95,7 @@ class AtomMemStore:
             texts = {then.id: then.text for fact in walked if (then := fact.as_of(day))}
         memories = found.memories()
         return views.Recalled(
-            memories=[views.Memory.of(memory) for memory in memories],
+            memories=[views.Memory.of(m, m.metadata["kind"], m.metadata["id"]) for m in memories],
             facts=[_shown_fact(each.fact) for each in found.facts],
             events=[views.Event.model_validate(event) for event in found.events],
             profiles=[_shown_profile(each.profile, each.version) for each in found.profiles],
@@ -104,23 +104,23 @@ class AtomMemStore:
             fallbacks=services.fallback_counts(),
         )
 
-    @staticmethod
-    def listing(database: Database) -> views.Listing:
-        facts, events, profiles = (_read_records(database, kind) for kind in "FEP")
-        return views.Listing(
-            facts=[_shown_fact(fact) for fact, _ in facts],
-            events=[views.Event.model_validate(event) for event, _ in events],
-            profiles=[_shown_profile(profile, profile.current) for profile, _ in profiles],
-            pending=len(_read_progress(database).pending),
-        )
+    def memories(self, config: AtomMemConfig, services: Services) -> list[views.Memory]:
+        return []
 
-    def forget(self, record_id: str, config: AtomMemConfig) -> Forgotten | None:
-        if record_id not in self.records.facts:
+    def forget(
+        self, database: Database, record_id: str, config: AtomMemConfig, services: Services
+    ) -> Forgotten | None:
+        """A fact, or each fact that a message stated in any version."""
+        records, profiles = self.records, len(self.records.profiles)
+        facts = [fact for fact in records.facts if record_id in _ids_of(fact)]
+        if self.last_turn and self.last_turn.id == record_id:
+            records.progress.last_turn = None
+        if not facts:
             return None
-        fact, profiles = self.records.facts[record_id], len(self.records.profiles)
-        message_ids = forget_fact(self.records, record_id, config)
-        wordings = [_wording(fact.text), *(_wording(old.text) for old in fact.superseded)]
-        return Forgotten(message_ids, wordings, profiles - len(self.records.profiles))
+        message_ids = {each for fact in facts for each in forget_fact(records, fact.id, config)}
+        texts = [text for f in facts for text in (f.text, *(old.text for old in f.superseded))]
+        wordings = list(map(_wording, texts))
+        return Forgotten(message_ids, wordings, len(facts), profiles - len(records.profiles))
 
     def forget_repeats(
         self, turn_id: str, wordings: Collection[str], config: AtomMemConfig
@@ -143,30 +143,52 @@ class AtomMemStore:
         self._saved = records
         return bool(records) and not saved
 
-    @staticmethod
-    def traits(config: AtomMemConfig) -> Traits:
-        name = config.extractor_model or config.llm_model or ""
-        url, key = config.extractor_base_url, config.extractor_api_key
-        writers = [config.chat_spec(name, base_url=url, api_key=key)]
-        if config.extractor_model or url:
-            writers.append(config.chat_spec(config.llm_model or ""))
-        return Traits("AtomMem", writers, name, config.profile_batch_size, config.temperature)
-
-    @staticmethod
-    def forecast(config: AtomMemConfig, workload: Workload) -> list[Usage]:
-        return AtomMem.forecast(config, workload).construction
-
     def _rows(self) -> Iterator[tuple[Table[Any], Fact | Event | Profile]]:
         tables: list[Table[Any]] = [self.records.facts, self.records.events, self.records.profiles]
         return ((table, record) for table in tables for record in table)
 
 
+class AtomMemStores:
+    """Its `StoreType`."""
+
+    name = "AtomMem"
+    lists_everything = True
+
+    def __call__(self, database: Database, copies: Copies) -> AtomMemStore:
+        return AtomMemStore(database)
+
+    def listing(self, database: Database) -> views.Listing:
+        facts, events, profiles = (_read_records(database, kind) for kind in "FEP")
+        return views.Listing(
+            facts=[_shown_fact(fact) for fact, _ in facts],
+            events=[views.Event.model_validate(event) for event, _ in events],
+            profiles=[_shown_profile(profile, profile.current) for profile, _ in profiles],
+            pending=len(_read_progress(database).pending),
+        )
+
+    def due_in(self, database: Database) -> float | None:
+        return None  # Pending facts can be recalled already.
+
+    def traits(self, config: AtomMemConfig) -> Traits:
+        name = config.extractor_model or config.llm_model or ""
+        url, key = config.extractor_base_url, config.extractor_api_key
+        writers = [config.chat_spec(name, base_url=url, api_key=key)]
+        if config.extractor_model or url:
+            writers.append(config.chat_spec(config.llm_model or ""))
+        return Traits(writers, name, config.profile_batch_size, config.temperature)
+
+    def forecast(self, config: AtomMemConfig, workload: Workload) -> list[Usage]:
+        return AtomMem.forecast(config, workload).construction
+
+
+def _ids_of(fact: Fact) -> set[str]:
+    earlier = (source.turn_id for old in fact.superseded for source in old.sources)
+    return {fact.id, *fact.turn_ids, *earlier}
+
+
 def _read_records(database: Database, kind: str) -> Iterator[tuple[Any, Vector]]:
     for row in database.execute("SELECT * FROM records WHERE kind = ? ORDER BY number", [kind]):
-        content, vector = row["content"], row["vector"]
-        is_binary = isinstance(content, bytes) and isinstance(vector, bytes)
-        if not is_binary or zlib.crc32(content + vector) != row["checksum"]:
-            raise ValueError(f"{kind}{row['number']} fails its checksum")
+        content, vector = checked(row)
         yield _RECORDS[kind].validate_json(content), np.frombuffer(vector, "<f4")
 
 
@@ -177,10 +199,7 @@ def _read_progress(database: Database) -> Progress:
 def _write_record(database: Database, record: Fact | Event | Profile, vector: Vector) -> None:
     kind = record.id[0]
     content, packed = _RECORDS[kind].dump_json(record), vector.astype("<f4").tobytes()
-    database.execute(
-        "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)",
-        [kind, id_number(record.id), content, packed, zlib.crc32(content + packed)],
-    )
+    write_record(database, kind, id_number(record.id), content, packed)
 
 
 def _wording(text: str) -> str:

@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -24,7 +24,7 @@ from memory_toolkits.live.messages import DEFAULT_SPEAKER, NewMessage
 from memory_toolkits.live.opening import Memories, open_memories, require_models
 from memory_toolkits.live.store import check_embedder
 from memory_toolkits.live.tasks import Interrupted
-from memory_toolkits.live.user import UserMemory
+from memory_toolkits.live.user import UserMemory, read_fallbacks
 from memory_toolkits.planning.commands import Backfill
 from memory_toolkits.planning.forecast import Estimate, Estimates, booked
 from memory_toolkits.stages.progress import Progress
@@ -83,7 +83,8 @@ class BackfillPlan(CommandPlan[Backfilled]):
         for turns in filter(None, (load.unfinished for load in self._loads)):
             workload = Workload(turns, sum(count(turn.dated) for turn in turns), 0, 0, 0, count)
             usage = store_type.forecast(config, workload)
-            estimates.add(store_type.traits(config).label, "construction", booked(usage, config))
+            priced = None if usage is None else booked(usage, config)
+            estimates.add(store_type.name, "construction", priced)
         return estimates.totals()
 
     def _dry_result(self, estimates: list[Estimate]) -> Backfilled:
@@ -93,7 +94,7 @@ class BackfillPlan(CommandPlan[Backfilled]):
     def run(self, progress: Progress) -> Backfilled:
         memories, options = self._memories, self.options
         with closing(memories.resources):
-            require_models(memories.config, options, memories.store_type)
+            require_models(memories)
             workers = options.num_workers or options.max_concurrency
             _Loader(memories, self._result, progress).run(self._loads, workers)
         return self._result
@@ -129,14 +130,16 @@ class _Load:
             if state not in ("remembered", "forgotten"):
                 self.unfinished.append(turn)
         names = {turn.speaker for turn in turns if turn.role == "user"} - {DEFAULT_SPEAKER}
-        self.name = names.pop() if len(names) == 1 else None
+        self.name = next(iter(names)) if len(names) == 1 else None
+        speakers = {(new.speaker, turn.role) for turn, new in zip(turns, checked, strict=True)}
+        self.assistants = {name for name, _ in speakers if (name, "user") not in speakers}
 
 
 class _Loader:
     def __init__(self, memories: Memories, result: Backfilled, progress: Progress) -> None:
         self._memories, self._result, self._progress = memories, result, progress
         self._at_work: set[UserMemory] = set()
-        self._label = memories.store_type.traits(memories.config).label
+        self._label = memories.store_type.name
         self._stopped = False
         self._changed = threading.Condition()
 
@@ -171,13 +174,22 @@ class _Loader:
             self._stop()
             raise
         finally:
+            user.copies.close()
             with self._changed:
                 self._at_work.discard(user)
                 self._changed.notify_all()
 
     def _remember_all(self, user: UserMemory, load: _Load) -> None:
-        with transaction(user.folder, create=True) as database:
+        if load.was_deleted:
             user.folder.deleted.unlink(missing_ok=True)
+        # No deletion can come between the look at its mark and the storing.
+        with user.writing(), ExitStack() as stack:
+            if user.folder.deleted.exists():
+                with self._changed:
+                    self._result.deleted += 1
+                return
+            database = stack.enter_context(transaction(user.folder, create=True))
+            messages.add_assistants(database, load.assistants)
             write_meta(database, **{ID_COLUMN: load.id_column})
             if load.unfinished:
                 write_meta(database, backfill="unfinished")
@@ -188,20 +200,21 @@ class _Loader:
             messages.requeue_failed(database)
             if load.name and read_meta(database, "speaker") is None:
                 write_meta(database, speaker=load.name)
-        fallbacks_before, steps = Counter(user.contents().fallbacks), 0
+            fallbacks_before = Counter(read_fallbacks(database))
+            waiting = messages.count_waiting(database)
         while not self._stopped and _remember_next(user):
-            steps += 1
             self._progress.advance(self._label, "messages")
         if self._stopped:
             return
         queue.flush(user)  # As at the end of a history in a run.
         with transaction(user.folder) as database:
             write_meta(database, backfill="finished")
-        contents, result = user.contents(), self._result
+            failed, fallbacks = messages.in_state(database, "failed"), read_fallbacks(database)
+        result = self._result
         with self._changed:
-            result.remembered += max(steps - len(contents.failed), 0)
-            result.failed += (f"{load.user_id}, {m.id}: {m.error}" for m in contents.failed)
-            result.fallbacks += Counter(contents.fallbacks) - fallbacks_before
+            result.remembered += max(waiting - len(failed), 0)
+            result.failed += (f"{load.user_id}, {m.id}: {m.error}" for m in failed)
+            result.fallbacks += Counter(fallbacks) - fallbacks_before
 
 
 def _remember_next(user: UserMemory) -> bool:

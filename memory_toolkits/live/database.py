@@ -1,6 +1,7 @@
 """One user's SQLite file: its tables, its version and its transactions."""
 
 import sqlite3
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -35,6 +36,7 @@ def transaction(folder: UserFolder, *, create: bool = False) -> Iterator[Databas
     """All of the block's changes or none. A user with no file reads as empty, and stays unmade."""
     if create or folder.database.exists():
         with folder.access.held():
+            folder.check_layer(claim=create)
             if create and not folder.database.exists():
                 _create(folder)
             if folder.database.exists():
@@ -72,6 +74,27 @@ def read_meta(database: Database, name: str) -> str | None:
 
 def write_meta(database: Database, **values: str) -> None:
     database.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", values.items())
+
+
+def write_record(
+    database: Database, kind: str, number: int, content: bytes, vector: bytes = b""
+) -> None:
+    """One that is there already is left untouched."""
+    database.execute(
+        "INSERT INTO records VALUES (?, ?, ?, ?, ?) ON CONFLICT (kind, number) DO UPDATE SET "
+        "content = excluded.content, vector = excluded.vector, checksum = excluded.checksum "
+        "WHERE content != excluded.content OR vector != excluded.vector",
+        [kind, number, content, vector, zlib.crc32(content + vector)],
+    )
+
+
+def checked(record: sqlite3.Row) -> tuple[bytes, bytes]:
+    """Its content and its vector."""
+    content, vector = record["content"], record["vector"]
+    is_binary = isinstance(content, bytes) and isinstance(vector, bytes)
+    if not is_binary or zlib.crc32(content + vector) != record["checksum"]:
+        raise ValueError(f"{record['kind']}{record['number']} fails its checksum")
+    return content, vector
 
 
 def _connect(path: Path, mode: str) -> Database:

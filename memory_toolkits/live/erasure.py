@@ -4,38 +4,72 @@ import json
 from typing import Any
 
 from memory_toolkits.core.errors import InputError
+from memory_toolkits.inference_utils.accounting.usage import Tally
+from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.live import messages, views
 from memory_toolkits.live.database import Database, compact, read_meta, transaction, write_meta
 from memory_toolkits.live.folder import remove_tree
-from memory_toolkits.live.store import Loaded, Store, check_embedder
+from memory_toolkits.live.store import Forgotten, Loaded, Store, check_embedder
 from memory_toolkits.live.tasks import Interrupted, Outdated
 from memory_toolkits.live.user import UserMemory
 
-FORGOTTEN_MEANWHILE = "A fact was forgotten meanwhile. Try again."
+FORGOTTEN_MEANWHILE = "Something was forgotten meanwhile. Try again."
 
 
 class NotFound(InputError):
     """There is no such fact or message."""
 
 
-def forget_fact(user: UserMemory, fact_id: str) -> None:
-    """It waits for no writer. One that is at work finds the file changed, and starts again."""
+def forget(user: UserMemory, record_id: str, *, dry_run: bool = False) -> views.Erasure:
+    """A fact or a message. It calls no model, and leaves any rebuilding to the queue.
+
+    It waits for no writer. One that is at work finds the file changed, and starts again.
+    """
     config = user.config
     with transaction(user.folder) as database:
         check_embedder(database, config.embedder_name())
-        loaded = Loaded(user.store_type, database)  # A copy that no writer or reader holds.
-        if not (forgotten := loaded.store.forget(fact_id, config)):
-            raise NotFound(f"This memory has no fact '{fact_id}'.")
+        loaded = Loaded(user.store_type(database, user.copies), database)  # No one else holds it.
+        with user.services(config, prefixes=loaded.prefixes) as services:
+            gone = loaded.store.forget(database, record_id, config, services)
+        if not gone:
+            message = messages.find(database, record_id)
+            if message is None or message.state == "forgotten":
+                kind = "message" if record_id.startswith("M") else "fact"
+                raise NotFound(f"This memory has no {kind} '{record_id}'.")
+            gone = Forgotten({record_id})
+        erasure = _described(database, gone, services.scope.gateway)
+        if dry_run:
+            return erasure
         user.tasks.stop(Outdated(FORGOTTEN_MEANWHILE), "reply", "flush", "update")
-        remove_tree(user.folder.work)  # Replies about a waiting message may quote the fact.
+        user.copies.close()
+        remove_tree(user.folder.work)  # Replies about a waiting message may quote it.
         if waiting := messages.in_state(database, "waiting"):
-            bans = dict.fromkeys(forgotten.wordings, messages.number_of(waiting[-1].id))
+            bans = dict.fromkeys(gone.wordings, messages.number_of(waiting[-1].id))
             write_meta(database, bans=json.dumps(_bans(database) | bans))
-        messages.erase(database, forgotten.message_ids)
+        messages.erase(database, gone.message_ids)
         loaded.save(database, config.embedder_name())
         user.loaded = loaded
     compact(user.folder)
+    return erasure
+
+
+def _described(database: Database, gone: Forgotten, gateway: Gateway) -> views.Erasure:
+    tally = Tally()
+    for usage in gone.rebuild:
+        tally.add(usage)
+    rebuild = tally.totals()
+    for usage in rebuild:
+        usage.dollars = gateway.prices.dollars(usage)
+    prices = [usage.dollars for usage in rebuild]
+    return views.Erasure(
+        messages=len(gone.message_ids),
+        replies=messages.count_replies_since(database, gone.message_ids),
+        profiles=gone.profiles,
+        facts=gone.facts,
+        rebuild=rebuild,
+        rebuild_usd=None if None in prices else sum(filter(None, prices)),
+    )
 
 
 def erase_repeats(
@@ -53,44 +87,25 @@ def erase_repeats(
     return bool(stated_in)
 
 
-def preview(user: UserMemory, record_id: str) -> views.Erasure:
-    """What erasing a fact or a failed message would take. Nothing is changed."""
+def discard_failed(user: UserMemory, message_id: str) -> bool:
+    """Drop a message if it was set aside, and spare the replies to later ones."""
     with transaction(user.folder) as database:
-        gone = user.store_type(database).forget(record_id, user.config)  # Tried on a copy.
-        if not (gone or _is_set_aside(database, record_id)):
-            raise NotFound(f"'{record_id}' is no fact, and no message that is set aside.")
-        stated_in = gone.message_ids if gone else {record_id}
-        return views.Erasure(
-            messages=len(stated_in),
-            replies=messages.count_replies_since(database, stated_in),
-            profiles=gone.profiles if gone else 0,
-        )
-
-
-def discard_failed(user: UserMemory, message_id: str, *, later_replies: bool = False) -> None:
-    """A message that was set aside has no fact by which to forget it."""
-    with transaction(user.folder) as database:
-        if not _is_set_aside(database, message_id):
-            raise NotFound(f"No message '{message_id}' is set aside.")
+        message = messages.find(database, message_id)
+        if message is None or message.state != "failed":
+            return False
         remove_tree(user.folder.work / message_id)
-        if later_replies:
-            user.tasks.stop(Outdated(FORGOTTEN_MEANWHILE), "reply")
-            messages.erase(database, [message_id])
-        else:
-            messages.discard(database, message_id)
+        messages.discard(database, message_id)
     compact(user.folder)
+    return True
 
 
 def forget_user(user: UserMemory) -> None:
     """Reads nothing, so it also works on a damaged memory and during an outage."""
     if user.folder.path.exists():
         with user.writing(ending=Interrupted("This user was deleted.")):
+            user.copies.close()
             user.folder.delete()
             user.loaded = None
-
-
-def _is_set_aside(database: Database, message_id: str) -> bool:
-    return any(each.id == message_id for each in messages.in_state(database, "failed"))
 
 
 def _bans(database: Database) -> dict[str, int]:

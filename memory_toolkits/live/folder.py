@@ -11,9 +11,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from memory_toolkits.core.errors import InputError
+from memory_toolkits.core.storage import write_atomically
 
 LONGEST_USER_ID = 256
 DATABASE_NAME = "memory.sqlite"
+DEFAULT_LAYER = "AtomMem"
+_LAYER_FILE = "layer.txt"
 
 
 class _Lock:
@@ -34,14 +37,14 @@ class _Lock:
 class UserFolder:
     """Named by a hash of the id, so no id can leave the data folder or pass for another."""
 
-    def __init__(self, data_dir: Path, user_id: str) -> None:
+    def __init__(self, data_dir: Path, user_id: str, layer: str = DEFAULT_LAYER) -> None:
         if not (isinstance(user_id, str) and user_id.strip() and len(user_id) <= LONGEST_USER_ID):
             raise InputError(f"A user id is text of 1 to {LONGEST_USER_ID} characters.")
         try:
             name = hashlib.sha256(user_id.encode()).hexdigest()[:32]
         except UnicodeEncodeError:
             raise InputError("The user id holds half a Unicode character.") from None
-        self.user_id = user_id
+        self.user_id, self._data_dir, self._layer = user_id, data_dir, layer
         self.path = data_dir / "users" / name
         self.database = self.path / DATABASE_NAME
         self.work = self.path / "work"  # Replies and embeddings of steps that have not ended.
@@ -49,6 +52,13 @@ class UserFolder:
         # The locks lie outside, since they must outlast the folder's deletion.
         self.writing = _Lock(data_dir / "locks" / f"{name}.writing")  # Held across model calls.
         self.access = _Lock(data_dir / "locks" / f"{name}.access")  # Held for one transaction.
+
+    def check_layer(self, *, claim: bool) -> None:
+        """The first to store anything decides the layer, for all of the data folder's users."""
+        if claim and not (mark := self._data_dir / _LAYER_FILE).exists():
+            with _Lock(self._data_dir / "locks" / "layer").held():
+                write_atomically(mark, f"{stored_layer(self._data_dir) or self._layer}\n")
+        check_layer(self._data_dir, self._layer)
 
     def create(self) -> None:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -80,3 +90,18 @@ def remove_tree(path: Path) -> None:
 
 def stored_databases(data_dir: Path) -> list[Path]:
     return sorted(data_dir.glob(f"users/*/{DATABASE_NAME}"))
+
+
+def stored_layer(data_dir: Path) -> str | None:
+    """Users who are older than the folder's mark have the default layer."""
+    if (mark := data_dir / _LAYER_FILE).exists():
+        return mark.read_text(encoding="utf-8-sig", errors="replace").strip()
+    return DEFAULT_LAYER if any(data_dir.glob(f"users/*/{DATABASE_NAME}")) else None
+
+
+def check_layer(data_dir: Path, layer: str) -> None:
+    if (stored := stored_layer(data_dir)) and stored != layer:
+        raise InputError(
+            f"{data_dir} holds memories of {stored}, which {layer} cannot read. "
+            f"Give --memory-type {stored}, or another folder."
+        )

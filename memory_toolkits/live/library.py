@@ -1,25 +1,30 @@
 """The public face of a live memory."""
 
+import logging
 import os
+import threading
 import weakref
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Self, Unpack
 
-from memory_toolkits.core.errors import InputError, ItemError
+from memory_toolkits.core.errors import InputError, ItemError, MemtkError
 from memory_toolkits.core.options import showing
 from memory_toolkits.live import erasure, messages, queue
 from memory_toolkits.live.database import transaction
 from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text
 from memory_toolkits.live.opening import open_memories
-from memory_toolkits.live.views import Contents, Recalled
+from memory_toolkits.live.user import UserMemory
+from memory_toolkits.live.views import Contents, Erasure, Recalled
 from memory_toolkits.planning.commands import LiveOptions
 
 if TYPE_CHECKING:
     from memory_toolkits.core import keywords
 
+logger = logging.getLogger(__name__)
+
 
 class LiveMemory:
-    """One user's AtomMem memory, kept in `folder` beside those of other users.
+    """One user's memory, kept in `folder` beside those of other users.
 
     Every method may be called from any thread, and beside other processes.
     """
@@ -33,12 +38,14 @@ class LiveMemory:
     ) -> None:
         """Open one user's memory.
 
-        The keywords are each of AtomMem's settings, and flags such as `llm_model`, `embedder`,
-        `models`, `max_cost` and `prices`.
+        The keywords are flags such as `memory_type`, `llm_model`, `embedder` and `max_cost`, and
+        each of the layer's settings.
         """
         memories = open_memories(folder, LiveOptions.of(**settings), "LiveMemory")
         self._resources, self._user = memories.resources, memories.user(user_id)
         weakref.finalize(self, self._resources.close).atexit = False
+        self.memory_type = memories.store_type.name
+        self._rest: threading.Timer | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -76,9 +83,9 @@ class LiveMemory:
         speaker: str | None = None,
         time: datetime | date | str | None = None,
     ) -> Recalled:
-        """The best `k` facts for a question, their events, and any profiles that bear on it.
+        """The best `k` memories for a question that is asked at `time`, and what comes with them.
 
-        `as_of` hides what was said after that day. `speaker` is who says "I", and `time` is when.
+        For AtomMem, `as_of` hides what was said after that day, and `speaker` is who says "I".
         """
         if not isinstance(k, int) or k < 1:
             raise InputError("k should be a whole number above 0.")
@@ -86,7 +93,7 @@ class LiveMemory:
         return self._user.recall(question, k, as_of=as_of, speaker=speaker, time=time)
 
     def contents(self) -> Contents:
-        """Every fact, event and profile, and what is waiting or was set aside. Calls no model."""
+        """All that is remembered, and what is waiting or was set aside. Calls no model."""
         return self._user.contents()
 
     def unremembered(self) -> list[Message]:
@@ -99,17 +106,28 @@ class LiveMemory:
             queue.requeue_failed(self._user)
         while queue.remember_next(self._user):
             pass
+        self._await_rest(self._user.due_in())
 
-    def flush_profiles(self) -> None:
-        """Work the pending facts into profiles now, without waiting for a full batch."""
+    def flush(self) -> None:
+        """End the wait for a full batch: of messages, or of AtomMem's facts for profiles."""
         queue.flush(self._user)
 
-    def forget(self, record_id: str) -> None:
-        """Erase a fact and all that was derived from it, or a message that was set aside."""
-        if str(record_id).startswith("M"):
-            erasure.discard_failed(self._user, record_id)
-        else:
-            erasure.forget_fact(self._user, record_id)
+    flush_profiles = flush
+
+    def forget(self, record_id: str, *, dry_run: bool = False) -> Erasure:
+        """Erase a message or a fact, with all that was derived from it.
+
+        What has to be rebuilt then calls models. A `dry_run` only says what would go, at what cost.
+        """
+        erased = erasure.forget(self._user, str(record_id), dry_run=dry_run)
+        with transaction(self._user.folder) as database:
+            is_due = self._user.store_type.due_in(database) == 0
+        if is_due and not dry_run:
+            try:
+                self.catch_up()
+            except MemtkError as error:
+                logger.warning("%s is erased, and the rebuild is waiting: %s", record_id, error)
+        return erased
 
     def forget_user(self) -> None:
         """Delete this user's files. The memory is then empty, and can be used again."""
@@ -117,4 +135,22 @@ class LiveMemory:
 
     def close(self) -> None:
         """Close the connections. Nothing is lost without it: every change is already saved."""
+        self._await_rest(None)
+        self._user.copies.close()
         self._resources.close()
+
+    def _await_rest(self, seconds: float | None) -> None:
+        if self._rest:
+            self._rest.cancel()
+        if seconds is not None:
+            self._rest = timer = threading.Timer(seconds, _work_at_rest, [self._user])
+            timer.daemon = True
+            timer.start()
+
+
+def _work_at_rest(user: UserMemory) -> None:
+    try:
+        while queue.remember_next(user):
+            pass
+    except Exception as error:
+        logger.warning("A batch of messages is waiting: %s", queue.describe(error))

@@ -1,5 +1,7 @@
 """A user's messages. The table is both the queue and the transcript."""
 
+import json
+import re
 import sqlite3
 import sys
 from collections.abc import Collection
@@ -11,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Turn
-from memory_toolkits.live.database import Database
+from memory_toolkits.live.database import Database, read_meta, write_meta
 from memory_toolkits.live.views import Recalled
 
 LONGEST_TEXT = 100_000
@@ -34,8 +36,9 @@ class Message(BaseModel):
     reply: str | None = Field(description="Of a chat message. Empty once forgotten.")
     recalled: Recalled | None = Field(description="What the reply was given.")
 
-    def as_turn(self) -> Turn:
-        role = self.speaker.casefold() if self.speaker.casefold() in _ROLES else "user"
+    def as_turn(self, assistants: Collection[str] = ()) -> Turn:
+        role = "assistant" if self.speaker in assistants else self.speaker.casefold()
+        role = role if role in _ROLES else "user"
         return Turn(self.id, self.speaker, self.text, self.time, role, position=number_of(self.id))
 
 
@@ -95,6 +98,15 @@ def append(database: Database, new: NewMessage) -> str:
     return f"M{cursor.lastrowid}"
 
 
+def assistants(database: Database) -> set[str]:
+    """The names under which a log had assistants speak."""
+    return set(json.loads(read_meta(database, "assistants") or "[]"))
+
+
+def add_assistants(database: Database, names: set[str]) -> None:
+    write_meta(database, assistants=json.dumps(sorted(assistants(database) | names)))
+
+
 def attach_reply(database: Database, message_id: str, reply: str, recalled: Recalled) -> None:
     database.execute(
         "UPDATE messages SET reply = ?, recalled = ? WHERE number = ?",
@@ -103,6 +115,8 @@ def attach_reply(database: Database, message_id: str, reply: str, recalled: Reca
 
 
 def find(database: Database, message_id: str) -> Message | None:
+    if not re.fullmatch("M[1-9][0-9]{0,14}", message_id):
+        return None
     return next(iter(_select(database, "WHERE number = ?", number_of(message_id))), None)
 
 
@@ -140,7 +154,7 @@ def count_waiting(database: Database) -> int:
 
 def set_state(database: Database, message_id: str, state: State, error: str | None = None) -> None:
     database.execute(
-        "UPDATE messages SET state = ?, error = ? WHERE number = ?",
+        "UPDATE messages SET state = ?, error = ? WHERE number = ? AND state != 'forgotten'",
         [state, error, number_of(message_id)],
     )
 

@@ -45,20 +45,27 @@ def accept(user: UserMemory, new: NewMessage) -> str:
 
 
 def remember_next(user: UserMemory) -> bool:
-    """Work the oldest waiting message into memory, or set it aside. False if none waits.
+    """Work the oldest waiting message into memory, or set it aside. False if nothing is due.
 
     After an error it is still waiting, and the next attempt replays the calls of this one.
+    A rebuild goes before the messages, and the batch of a conversation at rest after them.
     """
     if not user.folder.database.exists():
         return False
     with suppress(Outdated), user.tasks.running("update") as task, user.writing():
         with transaction(user.folder) as database:
             waiting = messages.in_state(database, "waiting", 1)
+            assistants = messages.assistants(database)
+            is_due = user.store_type.due_in(database) == 0
+            must_flush = is_due and (not waiting or user.store_type.listing(database).rebuilding)
+        if must_flush:
+            _flush(user)
+            return True
         if not waiting:
             return False
         try:
             with _changing(user, waiting[0].id, waiting[0]) as (store, config, services):
-                store.remember(waiting[0].as_turn(), config, services)
+                store.remember(waiting[0].as_turn(assistants), config, services)
         except Exception as error:
             task.check()
             if isinstance(error, Interrupted) or not _set_aside(user, waiting[0], error):
@@ -69,8 +76,12 @@ def remember_next(user: UserMemory) -> bool:
 def flush(user: UserMemory) -> None:
     if not user.folder.database.exists():
         return
-    with user.tasks.running("flush"), user.writing(), _changing(user, "flush") as step:
-        store, config, services = step
+    with user.tasks.running("flush"), user.writing():
+        _flush(user)
+
+
+def _flush(user: UserMemory) -> None:
+    with _changing(user, "flush") as (store, config, services):
         store.flush(config, services)
 
 
@@ -101,6 +112,10 @@ def _changing(user: UserMemory, step: str, message: Message | None = None) -> It
     """The block's changes are saved in one transaction, which also settles the `message`."""
     loaded, config, work = user.load(), user.config, user.folder.work / step
     revision, has_erased = loaded.revision, False
+    with transaction(user.folder) as database:  # Any later erasure changes the revision.
+        now = message and messages.find(database, message.id)
+    if message and not (now and now.state == "waiting"):
+        raise Outdated(FORGOTTEN_MEANWHILE)
     try:
         with user.services(config, work, prefixes=loaded.prefixes) as services:
             yield loaded.store, config, services
@@ -119,7 +134,7 @@ def _changing(user: UserMemory, step: str, message: Message | None = None) -> It
         with transaction(user.folder) as database:
             is_outdated = read_meta(database, "revision") != revision
         if is_outdated and isinstance(error, Exception):
-            remove_tree(work)  # What has arrived since may quote the forgotten fact.
+            remove_tree(work)  # What has arrived since may quote what was forgotten.
             raise Outdated(FORGOTTEN_MEANWHILE) from None
         raise
     remove_tree(work)
@@ -139,7 +154,8 @@ def _is_at_fault(user: UserMemory, error: Exception) -> bool:
         with user.services(config, hasty=True) as services:
             for model in user.store_type.traits(config).writers:
                 ChatModel(services.scope, model).send(CHAT, _TRIVIAL_REQUEST, operation="probe")
-            services.embedder.embed(["OK"], operation="probe")
+            if config.uses_embedder():
+                services.embedder.embed(["OK"], operation="probe")
     except MemtkError:
         return False
     return True

@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any, Protocol, TypeVar
 
@@ -15,8 +15,9 @@ from memory_toolkits.inference_utils.model_spec import ModelSpec, Prefixes
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.layers.interface.services import Services
+from memory_toolkits.live.copies import Copies
 from memory_toolkits.live.database import Database, read_meta, write_meta
-from memory_toolkits.live.views import Listing, Recalled
+from memory_toolkits.live.views import Listing, Memory, Recalled
 from memory_toolkits.workspace.upgrade import with_safe_ids
 
 ConfigT = TypeVar("ConfigT", bound=LayerConfig, contravariant=True)
@@ -28,11 +29,10 @@ _PREFIXES = TypeAdapter(Prefixes)
 class Traits:
     """What a kind of store is like under some settings."""
 
-    label: str
     writers: list[ModelSpec]  # The chat models that remembering a message needs.
-    extractor: str  # The name of the one that reads it first.
-    batch_size: int  # So many pending records end their wait without a flush.
-    temperature: float
+    extractor: str = ""  # The name of one that a user may choose apart.
+    batch_size: int = 0  # So many pending records end their wait, if their number decides that.
+    temperature: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,10 @@ class Forgotten:
     """What went with a record."""
 
     message_ids: set[str]  # Those that had stated it.
-    wordings: list[str]  # A digest of each text that it has had.
-    profiles: int
+    wordings: list[str] = field(default_factory=list)  # A digest of each text that it has had.
+    facts: int = 0
+    profiles: int = 0
+    rebuild: list[Usage] = field(default_factory=list)  # What the next flush will have to ask for.
 
 
 class Store(Protocol[ConfigT]):
@@ -49,8 +51,6 @@ class Store(Protocol[ConfigT]):
 
     One thread may write while others recall. After an error the store is read anew.
     """
-
-    def __init__(self, database: Database) -> None: ...
 
     @property
     def last_turn(self) -> Turn | None: ...
@@ -72,11 +72,12 @@ class Store(Protocol[ConfigT]):
         speaker: str | None,
     ) -> Recalled: ...
 
-    @staticmethod
-    def listing(database: Database) -> Listing:
-        """All that is saved."""
+    def memories(self, config: ConfigT, services: Services) -> list[Memory]:
+        """All that is saved and that its listing has no place for."""
 
-    def forget(self, record_id: str, config: ConfigT) -> Forgotten | None:
+    def forget(
+        self, database: Database, record_id: str, config: ConfigT, services: Services
+    ) -> Forgotten | None:
         """With all that was derived from it, and without a model. None if there is no such."""
 
     def forget_repeats(self, turn_id: str, wordings: Collection[str], config: ConfigT) -> set[str]:
@@ -85,22 +86,35 @@ class Store(Protocol[ConfigT]):
     def save(self, database: Database) -> bool:
         """Returns whether it wrote vectors where there were none."""
 
-    @staticmethod
-    def traits(config: ConfigT) -> Traits: ...
 
-    @staticmethod
-    def forecast(config: ConfigT, workload: Workload) -> list[Usage]:
+class StoreType(Protocol):
+    """A layer's stores, and what can be told of one without loading it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def lists_everything(self) -> bool:
+        """Otherwise the rest is in a loaded store's `memories`."""
+
+    def __call__(self, database: Database, copies: Copies) -> Store[Any]: ...
+
+    def listing(self, database: Database) -> Listing: ...
+
+    def due_in(self, database: Database) -> float | None:
+        """The seconds until it needs a flush, if it ever will without being asked."""
+
+    def traits(self, config: Any) -> Traits: ...
+
+    def forecast(self, config: Any, workload: Workload) -> list[Usage] | None:
         """What remembering the workload's turns would use."""
-
-
-StoreType = type[Store[Any]]
 
 
 class Loaded:
     """A store in memory, and the revision of the database that it stands for."""
 
-    def __init__(self, store_type: StoreType, database: Database) -> None:
-        self.store = store_type(database)
+    def __init__(self, store: Store[Any], database: Database) -> None:
+        self.store = store
         self.revision = read_meta(database, "revision")
         self.prefixes = None  # Until the first vector is stored, they are the embedder's to choose.
         if read_meta(database, "embedder"):

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import date, datetime
@@ -17,6 +18,7 @@ from memory_toolkits.inference_utils.model_spec import Prefixes
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.live import messages, views
+from memory_toolkits.live.copies import Copies
 from memory_toolkits.live.database import Database, read_meta, transaction, write_meta
 from memory_toolkits.live.folder import UserFolder
 from memory_toolkits.live.messages import Message, NewMessage
@@ -41,7 +43,9 @@ class UserMemory:
         resources: Resources,
         store_type: StoreType,
     ) -> None:
-        self.folder = UserFolder(data_dir, user_id)
+        self.folder = UserFolder(data_dir, user_id, store_type.name)
+        self.copies = Copies(self.folder)
+        weakref.finalize(self, self.copies.close)
         self.config = config
         self.store_type = store_type
         self.tasks = Tasks()
@@ -92,8 +96,10 @@ class UserMemory:
         """Only what is safely stored, so a message shows whole or not at all."""
         with transaction(self.folder) as database:
             first = messages.in_state(database, "waiting", 1)
-            return views.Contents(
+            contents = views.Contents(
                 **dict(self.store_type.listing(database)),
+                memory_type=self.store_type.name,
+                memories=[],
                 waiting=messages.count_waiting(database),
                 error=first[0].error if first else None,
                 failed=[
@@ -102,6 +108,16 @@ class UserMemory:
                 ],
                 fallbacks=read_fallbacks(database),
             )
+        if not self.store_type.lists_everything:
+            loaded, config = self.load(), self.config
+            with self.services(config, prefixes=loaded.prefixes) as services:
+                contents.memories = loaded.store.memories(config, services)
+        return contents
+
+    def due_in(self) -> float | None:
+        """The seconds until `remember_next` has something to do, if it ever will as things are."""
+        with transaction(self.folder) as database:
+            return 0 if messages.count_waiting(database) else self.store_type.due_in(database)
 
     def latest_messages(self, count: int, before: str | None = None) -> list[Message]:
         with transaction(self.folder) as database:
@@ -132,9 +148,8 @@ class UserMemory:
             gateway.spent = self.spent
             task.use(gateway)
             scope = stack.enter_context(Scope(gateway, journal=work, embeddings=work))
-            yield Services(
-                config, scope, trajectory_id="live", scratch=self.folder.work, prefixes=prefixes
-            )
+            scratch = work or self.folder.work
+            yield Services(config, scope, trajectory_id="live", scratch=scratch, prefixes=prefixes)
 
     @contextmanager
     def writing(self, ending: MemtkError | None = None) -> Iterator[None]:
@@ -154,7 +169,7 @@ class UserMemory:
             check_embedder(database, self.config.embedder_name())
             loaded = self.loaded
             if loaded is None or not loaded.is_current(database):
-                loaded = self.loaded = Loaded(self.store_type, database)
+                loaded = self.loaded = Loaded(self.store_type(database, self.copies), database)
             return loaded
 
 

@@ -352,11 +352,19 @@ class Extract(_Single):
 class LiveOptions(LayerOptions, GatewaySettings):
     """What a live memory takes. Its layer's settings are keywords too."""
 
-    heading = "fact extractor, whose key is read from ATOMMEM_FACT_EXTRACTOR_API_KEY"
+    heading = "live memory"
     takes: ClassVar[tuple[type[Options] | str, ...]] = (LayerOptions, EndpointOptions)
 
-    extractor_model: str | None = option(None, "MODEL", "by default the layer's model")
-    extractor_base_url: str | None = option(None, "URL", "by default the layer's endpoint")
+    memory_type: str | type | None = option(
+        None, "NAME", "the layer (default: the folder's, or else AtomMem)"
+    )
+    rest_seconds: float = option(
+        600, "S", "a layer gets an unfilled batch after so long without a message", gt=0, le=10**6
+    )
+    extractor_model: str | None = option(None, "MODEL", "extracts facts, if not the layer's model")
+    extractor_base_url: str | None = option(
+        None, "URL", "its address; its key is read from ATOMMEM_FACT_EXTRACTOR_API_KEY"
+    )
     settings: dict[str, Any] = Field(default={}, repr=False)
 
     @classmethod
@@ -386,7 +394,7 @@ class ServerOptions(Options):
 
 
 class Serve(ServerOptions, _LiveFolder):
-    """Serve AtomMem over HTTP, with a chat page."""
+    """Serve live memories over HTTP, with a chat page."""
 
     takes = (ServerOptions, *_LIVE)
 

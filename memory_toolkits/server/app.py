@@ -16,7 +16,7 @@ from memory_toolkits.live.erasure import NotFound
 from memory_toolkits.live.queue import describe
 from memory_toolkits.live.store import EmbedderChanged
 from memory_toolkits.server.guard import DOCS_PATH, Access, Guard
-from memory_toolkits.server.routes import health, router
+from memory_toolkits.server.routes import all_users, health, router
 from memory_toolkits.server.service import Service
 from memory_toolkits.server.users import Busy, Cancelled
 
@@ -41,8 +41,8 @@ def make_app(service: Service, access: Access) -> FastAPI:
         service.close()
 
     app = FastAPIOffline(
-        title="AtomMem service",
-        summary="Long-term memory for agents: facts, events and profiles for each user.",
+        title="Memory service",
+        summary="Long-term memory for agents, kept apart for each user.",
         version="1",
         docs_url=DOCS_PATH,
         redoc_url=None,
@@ -51,6 +51,7 @@ def make_app(service: Service, access: Access) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
+    app.include_router(all_users)
     app.include_router(router)
     app.add_api_route("/health", health, tags=["service"])
     app.add_api_route("/", lambda: FileResponse(_STATIC / "index.html"), include_in_schema=False)

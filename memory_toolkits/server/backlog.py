@@ -28,9 +28,9 @@ class _Job:
 
 
 class Backlog:
-    """`step(user_id)` does one message and says whether there was one. It is never given up."""
+    """`step(user_id)` does what is due, and says in how many seconds more is. None is given up."""
 
-    def __init__(self, step: Callable[[str], bool]) -> None:
+    def __init__(self, step: Callable[[str], float | None]) -> None:
         self._step = step
         self._jobs: dict[str, _Job] = {}
         self._changed = threading.Condition()
@@ -46,8 +46,9 @@ class Backlog:
             if self._workers < min(len(self._jobs), _MOST_WORKERS):
                 self._workers += 1
                 threading.Thread(target=self._work, name="memtk-backlog", daemon=True).start()
-            if now:
-                job.due, job.waits, job.error = time.monotonic(), pauses(_DOUBLING), None
+            if now or not job.error:
+                job.due = min(job.due, time.monotonic())
+                job.waits, job.error = pauses(_DOUBLING), None
             self._changed.notify()
 
     def error(self, user_id: str) -> str | None:
@@ -65,7 +66,7 @@ class Backlog:
             try:
                 self._release(user_id, self._step(user_id), None)
             except Exception as error:
-                self._release(user_id, True, describe(error))
+                self._release(user_id, 0, describe(error))
 
     def _take(self) -> str | None:
         with self._changed:
@@ -80,13 +81,13 @@ class Backlog:
                 return user_id
         return None
 
-    def _release(self, user_id: str, has_more: bool, error: str | None) -> None:
+    def _release(self, user_id: str, due_in: float | None, error: str | None) -> None:
         with self._changed:
             job = self._jobs[user_id]
             if error and error != job.error and not self._closed:
                 logger.warning("A message of %r is waiting: %s", user_id, error)
-            pause = next(job.waits) if error else 0
+            pause = next(job.waits) if error else 0 if job.woken else due_in or 0
             job.running, job.error, job.due = False, error, time.monotonic() + pause
             job.waits = job.waits if error else pauses(_DOUBLING)
-            if not (has_more or job.woken):
+            if due_in is None and not job.woken:
                 del self._jobs[user_id]

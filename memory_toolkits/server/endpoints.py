@@ -93,7 +93,7 @@ def with_choices(config: LayerConfig, choices: Choices, keys: Keys) -> LayerConf
     update: dict[str, object] = {}
     for role in ROLES:
         source = role if role in choices else "llm"
-        if source in choices:
+        if source in choices and f"{role}_model" in type(config).model_fields:
             name = choices[source].model  # With the prefix, it is no key of the server's tables.
             update[f"{role}_model"] = f"openai:{name}" if name in config._models.tables else name
             update[f"{role}_base_url"] = choices[source].base_url

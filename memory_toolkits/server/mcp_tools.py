@@ -11,9 +11,10 @@ from pydantic import BaseModel, Field
 from memory_toolkits.core.errors import InputError, ItemError, MemtkError, import_extra
 from memory_toolkits.core.options import showing
 from memory_toolkits.core.plugins import own_version
+from memory_toolkits.live.folder import DEFAULT_LAYER
 from memory_toolkits.live.library import LiveMemory
 from memory_toolkits.live.queue import describe
-from memory_toolkits.live.views import Fact
+from memory_toolkits.live.views import Fact, Memory
 from memory_toolkits.planning.commands import Mcp
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ class ShownFact(BaseModel):
 
 
 class Remembered(BaseModel):
+    id: str = Field(description="The message's.")
     facts: list[ShownFact]
 
 
@@ -47,9 +49,12 @@ class ShownMessage(ShownFact):
     speaker: str
 
 
-class Found(Remembered):
+class Found(BaseModel):
+    context: str = Field(description="What was found, with its speakers and dates.")
+    memories: list[Memory] = Field(description="The same, with the ids of the messages behind it.")
+    facts: list[ShownFact]
     profiles: list[str]
-    unremembered: list[ShownMessage] = Field(description="The latest that are not facts yet.")
+    unremembered: list[ShownMessage] = Field(description="The latest that cannot be searched yet.")
     note: str | None = Field(description="Says what the search could not cover.")
 
 
@@ -68,11 +73,15 @@ def _found(memory: LiveMemory, query: str) -> Found:
     if left:
         waiting = sum(each.state == "waiting" for each in left)
         note = (
-            f"The facts leave out messages that are still waiting ({waiting}) or were set aside "
+            f"The search leaves out messages that are still waiting ({waiting}) or were set aside "
             f"({len(left) - waiting}). `unremembered` has the latest {len(shown)}, which may "
-            "correct the facts."
+            "correct what was found."
         )
+    if found.rebuilding:
+        note = f"{note or ''} Some memories are missing while they are rebuilt.".strip()
     return Found(
+        context=found.context,
+        memories=found.memories,
         facts=list(map(ShownFact.of, found.facts)),
         profiles=[profile.content for profile in found.profiles],
         unremembered=shown,
@@ -90,46 +99,53 @@ def mcp_server(
     from mcp.types import ToolAnnotations
 
     memory = LiveMemory(data_dir, user, **settings)
+    has_facts = memory.memory_type == DEFAULT_LAYER  # It also deletes without rebuilding.
     server: MCPServer[Any] = MCPServer(
         "memory-toolkits", instructions=_INSTRUCTIONS, version=own_version(), log_level="WARNING"
     )
 
     def tool(*, reads: bool = False, erases: bool = False) -> Callable[[Callable[..., Any]], Any]:
-        """Erasing alone calls no model. The others send the text to one, which may be hosted."""
+        """A tool's text may go to a hosted model, unless it is only deleted."""
         hints = ToolAnnotations(
             read_only_hint=reads,
             destructive_hint=erases,
             idempotent_hint=reads or erases,
-            open_world_hint=not erases,
+            open_world_hint=not (erases and has_facts),
         )
         return server.tool(annotations=hints)
 
     @tool()
     def remember(text: str) -> Remembered:
-        """Store something that the user said, in their own words. Returns the facts in it."""
+        """Store something that the user said, in their own words. Returns its id and any facts."""
         with _errors_shown(" The text is stored and will be remembered later: do not repeat it."):
             message_id = memory.add(text)
-            facts = [fact for fact in memory.contents().facts if message_id in fact.source_ids]
-        return Remembered(facts=list(map(ShownFact.of, facts)))
+            known = memory.contents().facts if has_facts else []
+        facts = [fact for fact in known if message_id in fact.source_ids]
+        return Remembered(id=message_id, facts=list(map(ShownFact.of, facts)))
 
     @tool(reads=True)
     def recall(query: str) -> Found:
-        """Find the facts about the user that bear on a question, best first, with their ids.
+        """Find what is known of the user that bears on a question, best first, with its ids.
 
-        Messages that are not worked into facts yet come back under `unremembered`.
+        Messages that cannot be searched yet come back under `unremembered`.
         """
         with _errors_shown():
             return _found(memory, query)
 
     @tool(erases=True)
-    def forget(id: str) -> str:
-        """Erase a fact for good. `id` is like F3.
+    def forget(id: str, dry_run: bool = False) -> str:
+        """Erase a message (`id` is like M7) or a fact (like F3) for good.
 
-        The messages that stated it, the chat replies since then and its profiles go too.
+        All that was derived from it goes too, with the chat replies since then. Rebuilding the
+        rest may cost money: `dry_run` erases nothing, and says how much.
         """
         with _errors_shown():
-            memory.forget(id.strip().upper())
-        return f"{id} is forgotten."
+            erased = memory.forget(id.strip().upper(), dry_run=dry_run)
+        return (
+            f"Erasing {id} would take {erased.model_dump_json()}"
+            if dry_run
+            else f"{id} is forgotten."
+        )
 
     return server
 

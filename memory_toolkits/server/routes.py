@@ -14,6 +14,7 @@ from memory_toolkits.live.messages import (
     checked_text,
     number_of,
 )
+from memory_toolkits.live.opening import list_users
 from memory_toolkits.live.views import Erasure, Recalled
 from memory_toolkits.server.endpoints import TypedEndpoints
 from memory_toolkits.server.schemas import (
@@ -26,6 +27,7 @@ from memory_toolkits.server.schemas import (
     SearchRequest,
     Settings,
     Transcript,
+    UserList,
     UserState,
 )
 from memory_toolkits.server.service import Service
@@ -47,17 +49,26 @@ TheService = Annotated[Service, Depends(_service)]
 UserId = Annotated[str, Depends(_user_id)]
 
 _PROBLEM: dict[str, Any] = {"model": Problem, "description": "The cause is in `detail`."}
-router = APIRouter(
-    prefix="/v1/users/{id}",
+all_users = APIRouter(
+    prefix="/v1/users",
     # The guard checks the token. This only gives the OpenAPI page its Authorize button.
     dependencies=[Depends(HTTPBearer(auto_error=False))],
     responses={"4XX": _PROBLEM, "5XX": _PROBLEM},
+)
+router = APIRouter(
+    prefix="/v1/users/{id}", dependencies=all_users.dependencies, responses=all_users.responses
 )
 
 
 async def health() -> Health:
     """Whether the server is up. It needs no token, and calls no model."""
     return Health(status="ok")
+
+
+@all_users.get("", tags=["memory"])
+def get_users(service: TheService) -> UserList:
+    """The id of every user who has anything stored."""
+    return UserList(users=list_users(service.data_dir))
 
 
 @router.post("/messages", status_code=202, tags=["memory"])
@@ -84,7 +95,7 @@ def search(user_id: UserId, body: SearchRequest, service: TheService) -> Recalle
 
 @router.post("/flush-profiles", tags=["memory"])
 def flush_profiles(user_id: UserId, service: TheService) -> UserState:
-    """Work the pending facts into profiles now. 409 unless the user is idle."""
+    """End the wait for a full batch, of facts or of messages. 409 unless the user is idle."""
     service.flush_profiles(user_id)
     return service.state(user_id)
 
@@ -105,24 +116,26 @@ def forget_user(user_id: UserId, service: TheService) -> None:
 @router.delete("/facts/{fact_id}", status_code=204, tags=["forgetting"])
 def forget_fact(user_id: UserId, fact_id: str, service: TheService) -> None:
     """Erase a fact, the messages that stated it, later chat replies and the profiles it shaped."""
-    erasure.forget_fact(service.users[user_id], fact_id)
+    service.forget(user_id, fact_id)
 
 
 @router.delete("/messages/{message_id}", status_code=204, tags=["forgetting"])
 def discard_message(
     user_id: UserId, message_id: str, service: TheService, later_replies: bool = False
 ) -> None:
-    """Drop a message that was set aside, with its own reply.
+    """Erase a message, all that was derived from it, and every chat reply since.
 
-    `later_replies` also erases every chat reply since, as any of them may quote it.
+    Any rebuilding follows in the background. A message that was set aside takes only its own
+    reply along, unless `later_replies` is set.
     """
-    erasure.discard_failed(service.users[user_id], message_id, later_replies=later_replies)
+    if later_replies or not erasure.discard_failed(service.users[user_id], message_id):
+        service.forget(user_id, message_id)
 
 
 @router.get("/erasure/{record_id}", tags=["forgetting"])
 def preview_erasure(user_id: UserId, record_id: str, service: TheService) -> Erasure:
-    """What would go with a fact, or with a message and its `later_replies`. Erases nothing."""
-    return erasure.preview(service.users[user_id], record_id)
+    """What would go with a fact or a message, and what rebuilding would cost. Erases nothing."""
+    return service.forget(user_id, record_id, dry_run=True)
 
 
 @router.post("/chat", tags=["chat page"])

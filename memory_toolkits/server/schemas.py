@@ -57,8 +57,8 @@ class SearchRequest(_Request):
     model_config = ConfigDict(json_schema_extra={"examples": [{"query": "Where do I live?"}]})
 
     query: str = Field(max_length=LONGEST_TEXT)
-    k: int = Field(10, ge=1, le=1000, description="The most facts to return.")
-    as_of: str | None = Field(None, description="Hides what was said after this day.")
+    k: int = Field(10, ge=1, le=1000, description="The most ranked memories to return.")
+    as_of: str | None = Field(None, description="AtomMem hides what was said after it.")
     speaker: str | None = Field(None, max_length=LONGEST_NAME, description='Who says "I".')
     time: str | None = Field(
         None, description=f"{_TIME} By default now, unless the last message was backdated."
@@ -69,9 +69,13 @@ class Accepted(BaseModel):
     id: str
 
 
+class UserList(BaseModel):
+    users: list[str]
+
+
 class UserState(Contents):
     status: Status = Field(description="`idle` only when no message is waiting.")
-    batch_size: int = Field(description="Profiles are updated when this many facts are pending.")
+    batch_size: int = Field(description="So many facts make a batch. 0 without AtomMem.")
     busy_seconds: int = Field(description="How long the reply or update under way has taken.")
     reply_seconds: float = Field(description="How long a reply may take before it is given up.")
     lost_keys: list[Role] = Field(description="No model can be called until they are given again.")

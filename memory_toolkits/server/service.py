@@ -1,27 +1,22 @@
 """What the routes do, apart from HTTP."""
 
-import logging
 import threading
 from contextlib import suppress
-from pathlib import Path
+from functools import partial
 
-from memory_toolkits.core.errors import FatalError, WorkspaceError
-from memory_toolkits.inference_utils.settings import GatewaySettings
-from memory_toolkits.layers.interface.config import LayerConfig
+from memory_toolkits.core.errors import FatalError
 from memory_toolkits.live import erasure, messages, queue
-from memory_toolkits.live.database import opened, read_meta, transaction
-from memory_toolkits.live.folder import stored_databases
+from memory_toolkits.live.database import Database, transaction
 from memory_toolkits.live.messages import Message, NewMessage
-from memory_toolkits.live.opening import Memories, live_resources
+from memory_toolkits.live.opening import DEFAULT_MODEL, Memories, users_where
 from memory_toolkits.live.store import check_embedder
 from memory_toolkits.live.tasks import Interrupted, Outdated, Task
+from memory_toolkits.live.views import Erasure
 from memory_toolkits.server.backlog import Backlog
 from memory_toolkits.server.chat import MESSAGES_SHOWN, write_reply
 from memory_toolkits.server.endpoints import TypedEndpoints, lost_keys
 from memory_toolkits.server.schemas import Settings, Status, UserState
 from memory_toolkits.server.users import Busy, Cancelled, Users
-
-logger = logging.getLogger(__name__)
 
 _FACTS_FOR_A_REPLY = 10
 
@@ -29,22 +24,14 @@ _FACTS_FOR_A_REPLY = 10
 class Service:
     """Takes up the messages that an earlier process left waiting as soon as it is made."""
 
-    def __init__(
-        self,
-        data_dir: Path,
-        config: LayerConfig,
-        limits: GatewaySettings,
-        *,
-        may_choose_endpoints: bool = True,
-    ) -> None:
-        self.config = config
-        unfinished = _users_with_waiting_messages(data_dir, config.embedder_name())
-        self._resources = live_resources(limits, data_dir)
-        memories = Memories(data_dir, config, self._resources)
-        self._traits = memories.store_type.traits(config)
+    def __init__(self, memories: Memories, *, may_choose_endpoints: bool = True) -> None:
+        self.config, self.data_dir = memories.config, memories.data_dir
+        self._resources = memories.resources
+        self._traits = memories.store_type.traits(self.config)
+        unfinished = users_where(self.data_dir, partial(_has_work, memories))
         self.users = Users(memories, may_choose=may_choose_endpoints)
         self._backlog = Backlog(self._remember_next)
-        self._reply_seconds = limits.request_timeout
+        self._reply_seconds = self._resources.settings.request_timeout
         for user_id in unfinished:
             self._backlog.wake(user_id)
 
@@ -62,13 +49,14 @@ class Service:
         user = self.users[user_id]
         activity = user.activity  # Read first: when a reply ends, its message is already waiting.
         contents = user.contents()
-        if contents.waiting:
+        has_work = contents.waiting or contents.rebuilding
+        if has_work or (contents.pending and user.due_in() is not None):
             contents.error = self._backlog.error(user_id) or contents.error
             self._backlog.wake(user_id)  # Another process may have left it.
         status: Status = "idle"
         if activity == "generating_answer":
             status = "generating_answer"
-        elif contents.waiting or activity:
+        elif has_work or activity or contents.error:
             status = "error" if contents.error else "updating_memory"
         return UserState(
             **dict(contents),
@@ -105,6 +93,14 @@ class Service:
         queue.requeue_failed(self.users[user_id])
         self._try_again(user_id)
 
+    def forget(self, user_id: str, record_id: str, *, dry_run: bool = False) -> Erasure:
+        user = self.users.with_models(
+            user_id, to_call=False
+        )  # Their replies are the recorded ones.
+        erased = erasure.forget(user, record_id, dry_run=dry_run)
+        self._backlog.wake(user_id, now=not dry_run)
+        return erased
+
     def forget_user(self, user_id: str) -> None:
         user = self.users[user_id]
         user.tasks.stop(Interrupted("This user was deleted."))
@@ -121,7 +117,7 @@ class Service:
             extractor=choices.get("extractor"),
             lost_keys=lost_keys(choices, keys),
             server_models={
-                "llm": self.config.llm_model or "",
+                "llm": self.config.llm_model or DEFAULT_MODEL,
                 "extractor": self._traits.extractor,
                 "embedder": self.config.embedder_name(),
             },
@@ -150,9 +146,10 @@ class Service:
             user = self.users.with_models(user_id)
             recalled = user.recall(new.text, _FACTS_FOR_A_REPLY, speaker=new.speaker, time=new.time)
             earlier = user.latest_messages(MESSAGES_SHOWN)
-            with user.services(user.config) as services:
+            with user.services(config := user.config) as services:
                 temperature = self._traits.temperature
-                reply = write_reply(services.llm, new, earlier, recalled.context, temperature)
+                model = services.chat_model(config.llm_model or DEFAULT_MODEL)
+                reply = write_reply(model, new, earlier, recalled.context, temperature)
         finally:
             deadline.cancel()
         with transaction(user.folder, create=True) as database:
@@ -161,27 +158,17 @@ class Service:
             messages.attach_reply(database, message_id, reply, recalled)
             return messages.find(database, message_id)
 
-    def _remember_next(self, user_id: str) -> bool:
+    def _remember_next(self, user_id: str) -> float | None:
         user = self.users[user_id]
-        with transaction(user.folder) as database:
-            if not messages.count_waiting(database):
-                return False
-        try:
-            with user.tasks.running("update"):  # First, so that no change of endpoints is missed.
-                return queue.remember_next(self.users.with_models(user_id))
-        except Interrupted:
-            return True
+        if (due_in := user.due_in()) != 0:
+            return due_in
+        # The task begins first, so that no change of endpoints is missed.
+        with suppress(Interrupted), user.tasks.running("update"):
+            queue.remember_next(self.users.with_models(user_id))
+        return 0
 
 
-def _users_with_waiting_messages(data_dir: Path, embedder: str) -> list[str]:
+def _has_work(memories: Memories, database: Database) -> bool:
     """One damaged memory does not keep the others from being served. Another embedder does."""
-    found = []
-    for path in stored_databases(data_dir):
-        try:
-            with opened(path) as database:
-                check_embedder(database, embedder)
-                if messages.count_waiting(database) and (user_id := read_meta(database, "user_id")):
-                    found.append(user_id)
-        except (WorkspaceError, FatalError) as error:
-            logger.warning("%s", error)
-    return found
+    check_embedder(database, memories.config.embedder_name())
+    return messages.count_waiting(database) > 0 or memories.store_type.due_in(database) is not None

@@ -82,11 +82,11 @@ class Users:
                 self._recent.popitem(last=False)
             return user
 
-    def with_models(self, user_id: str) -> ServedUser:
+    def with_models(self, user_id: str, *, to_call: bool = True) -> ServedUser:
         """The user, set to call the endpoints that it chose and no others."""
         user = self[user_id]
         choices, keys = self.choices(user_id)
-        if lost := lost_keys(choices, keys):
+        if to_call and (lost := lost_keys(choices, keys)):
             raise FatalError(
                 f"The key for {choices[lost[0]].base_url} was lost when the server restarted, "
                 "since keys are not stored. Enter it again in the settings."

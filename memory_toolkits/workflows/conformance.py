@@ -59,6 +59,8 @@ def check_layer(layer_class: type[Layer], config: LayerConfig, gateway: Gateway)
             yield _attempt("own answers", suite.own_answers)
         if layer_class.supports_checkpoints:
             yield _attempt("checkpoints", suite.checkpoints)
+        if not layer_class.why_not_live(config):
+            yield _attempt("add after loading", suite.add_after_loading)
         yield _attempt("isolation", suite.isolation)
         for name, check in suite.built.layer.outside_checks().items():
             yield _attempt(name, check)
@@ -179,6 +181,25 @@ class _Suite:
             "Saved at a checkpoint, it differs from a memory of the turns up to there.",
         )
 
+    def add_after_loading(self) -> None:
+        """A layer that defers work may batch the two halves in another way than the whole."""
+        half, folder = len(MAIN.turns) // 2, self._folder / "half"
+        with self._new(MAIN) as first:
+            first.add(MAIN.turns[:half])
+            first.save(folder, at_checkpoint=True)
+            early = _shown(_search(first, MAIN))
+        with self._new(MAIN) as memory:
+            memory.load(folder)
+            if self._layer_class.supports_checkpoints:
+                _search(memory, MAIN)  # What it works out for a search must not outlast an add.
+            memory.add(MAIN.turns[half:])
+            memory.save(self._folder / "draft")
+            if self._layer_class.supports_checkpoints:
+                self._require_same(memory, "Given more turns after loading and searching")
+            whole, found = _shown(self._found), _shown(_search(memory, MAIN))
+        _require(found & early or not whole & early, "Adding after loading lost what it held.")
+        _require(found - early or not whole - early, "Turns added after loading are not found.")
+
     def isolation(self) -> None:
         other = self._build(OTHER)
         for opened, foreign in ((other, MAIN), (self.built, OTHER)):
@@ -234,6 +255,10 @@ class _Suite:
 
 def _search(memory: OpenMemory, conversation: Conversation) -> Found:
     return [memory.retrieve(query, _ALL) for query in conversation.queries]
+
+
+def _shown(found: Found) -> set[str]:
+    return {memory.shown for memory in itertools.chain(*found)}
 
 
 def _comparable(memories: Sequence[Memory]) -> list[list[str]]:

@@ -31,7 +31,9 @@ def test_every_built_in_layer_passes(layer, memtk):
         pytest.importorskip(LIBRARIES[layer])
     status, output = memtk("check-layer", layer, *MODELS)
     assert status == 0, output
-    assert len(re.findall("^ok ", output, re.MULTILINE)) == 7 + ("checkpoints" in output)
+    assert len(re.findall("^ok ", output, re.MULTILINE)) == 7 + len(
+        re.findall("checkpoints|after loading", output)
+    )
 
 
 def test_a_broken_layer_fails_with_the_reason(memtk, tmp_path):

@@ -90,16 +90,15 @@ def serving(
     """Always on loopback, whatever address `access` is told."""
     import uvicorn
 
-    from memory_toolkits.inference_utils.settings import GatewaySettings
-    from memory_toolkits.live.opening import live_config
+    from memory_toolkits.live.opening import open_memories
     from memory_toolkits.planning.commands import LiveOptions
     from memory_toolkits.server.app import make_app
     from memory_toolkits.server.guard import Access
     from memory_toolkits.server.service import Service
 
-    config = live_config(LiveOptions.of(**SETTINGS | settings), "test")
-    limits = GatewaySettings(retry_seconds=retry_seconds, **(limits or {}))
-    service = Service(folder, config, limits, may_choose_endpoints=may_choose_endpoints)
+    options = LiveOptions.of(**SETTINGS | settings | (limits or {}), retry_seconds=retry_seconds)
+    memories = open_memories(folder, options, "test")
+    service = Service(memories, may_choose_endpoints=may_choose_endpoints)
     app = make_app(service, access or Access())
     http = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -26,7 +26,7 @@ _ROLES = {
     **dict.fromkeys(("assistant", "ai", "bot", "chatbot", "agent", "model", "gpt"), "assistant"),
     **dict.fromkeys(("system", "developer", "tool", "function"), "machinery"),
 }
-_PAUSE_BETWEEN_SESSIONS = timedelta(hours=6)
+PAUSE_BETWEEN_SESSIONS = timedelta(hours=6)
 _CLOCK = re.compile(r"\d\d?:\d\d(:[\d.,]+)?\s*([ap]\.?m\.?)?", re.IGNORECASE)
 
 # By the id of a customer, or else of a conversation. A turn's id is its number there, from 1.
@@ -143,7 +143,7 @@ def _turns(messages: Sequence[Message], times: Instants) -> list[Turn]:
     for number, turn in enumerate(turns, 1):
         # Spreadsheets drop the seconds, and a log that one has saved is still the same log.
         time = turn.time and turn.time.replace(second=0, microsecond=0, tzinfo=None)
-        if time and numbered and time - (numbered[-1].time or time) > _PAUSE_BETWEEN_SESSIONS:
+        if time and numbered and time - (numbered[-1].time or time) > PAUSE_BETWEEN_SESSIONS:
             session += 1
         numbered.append(replace(turn, id=str(number), time=time, session=session))
     return numbered

@@ -61,6 +61,8 @@ class AMem(MemoryLayer[AMemConfig]):
                     self.services.advance()
 
     def finish(self) -> None:
+        if self.services.at_checkpoint:
+            self.store.keep_stale_vectors()
         self._consolidate()
 
     def prepare_queries(self, queries: Sequence[Query]) -> None:
@@ -106,6 +108,10 @@ class AMem(MemoryLayer[AMemConfig]):
         return ", ".join(f"no {part}" for part, is_on in parts.items() if not is_on)
 
     @classmethod
+    def full_batch(cls, config: AMemConfig, waiting: Sequence[Turn]) -> int:
+        return len(waiting)
+
+    @classmethod
     def forecast(cls, config: AMemConfig, workload: Workload) -> Forecast:
         turns = len(workload.turns)
         note = workload.turn_tokens / max(turns, 1) + _DESCRIPTION + _LABELS
@@ -118,6 +124,7 @@ class AMem(MemoryLayer[AMemConfig]):
         )
 
     def _add(self, note: Note) -> None:
+        self.store.restore_stale_vectors()
         note.id = f"note-{len(self.store.notes) + 1}"
         neighbors = self._neighbors(note)
         decision = self._steps.evolve(note, neighbors) if neighbors else None

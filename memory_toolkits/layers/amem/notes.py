@@ -5,15 +5,16 @@ from datetime import datetime
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 from pydantic import BaseModel
 
 from memory_toolkits.core.errors import WorkspaceError
-from memory_toolkits.core.storage import from_json, to_json
+from memory_toolkits.core.storage import from_json, load_arrays, to_json
 from memory_toolkits.core.types import format_time
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.layers.vectors import VectorIndex
 
-_NOTES_FILE = "notes.json"
+_NOTES_FILE, _KEPT_FILE = "notes.json", "stale_vectors.npy"
 
 
 @dataclass
@@ -50,6 +51,7 @@ class _Saved(BaseModel):
     notes: list[Note]
     evolutions: int
     stale: list[str]
+    kept: list[str] = []  # Notes whose stale vectors are saved too.
 
 
 class NoteStore:
@@ -60,6 +62,7 @@ class NoteStore:
         self.evolutions = 0
         self._rows: dict[str, int] = {}
         self._stale: set[str] = set()  # Revised since they were embedded.
+        self._kept: dict[str, Vectors] = {}
         self.index = VectorIndex()
 
     def __getitem__(self, note_id: str) -> Note:
@@ -90,8 +93,21 @@ class NoteStore:
             self.index.rows[self._rows[note.id]] = vector
             self._stale.discard(note.id)
 
+    def keep_stale_vectors(self) -> None:
+        """Before a refresh that only serves searches, and must not change later notes."""
+        self._kept |= {id_: self.index.rows[self._rows[id_]].copy() for id_ in sorted(self._stale)}
+
+    def restore_stale_vectors(self) -> None:
+        while self._kept:
+            note_id, vector = self._kept.popitem()
+            self.index.rows[self._rows[note_id]] = vector
+            self._stale.add(note_id)
+
     def save(self, folder: Path) -> None:
         saved = _Saved(notes=self.notes, evolutions=self.evolutions, stale=sorted(self._stale))
+        if self._kept:
+            saved.kept = list(self._kept)
+            np.save(folder / _KEPT_FILE, list(self._kept.values()), allow_pickle=False)
         (folder / _NOTES_FILE).write_bytes(to_json(saved.model_dump(mode="json")))
         self.index.save(folder)
 
@@ -103,6 +119,8 @@ class NoteStore:
             vectors = VectorIndex.load(folder).rows
             for note, vector in zip(saved.notes, vectors, strict=True):
                 store.add(note, vector)
+            if saved.kept:
+                store._kept = dict(zip(saved.kept, load_arrays(folder / _KEPT_FILE), strict=True))
         except (OSError, ValueError, EOFError) as error:
             cause = str(error).partition("\n")[0]
             raise WorkspaceError(

@@ -13,8 +13,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from memory_toolkits.core.errors import ItemError
+from memory_toolkits.core.errors import InputError, ItemError
 from memory_toolkits.core.results import Usage
+from memory_toolkits.core.storage import digest
 from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.layers.classic.shared import (
     ClassicConfig,
@@ -145,8 +146,12 @@ class Summary:
 
 
 class Summariser:
-    def __init__(self, config: MemoryBankConfig, services: Services) -> None:
-        self._config, self._services = config, services
+    def __init__(
+        self, config: MemoryBankConfig, services: Services, earlier: dict[str, str]
+    ) -> None:
+        """What an `earlier` one has `written` is not asked for again."""
+        self._config, self._services, self._earlier = config, services, earlier
+        self.written: dict[str, str] = {}  # By a digest of the request.
 
     def daily(self, turns: Sequence[Turn]) -> list[Summary]:
         """Each day's summary and portraits. All are asked for at once."""
@@ -203,8 +208,12 @@ class Summariser:
 
     def _ask(self, operation: str, prompt: str, turn_id: str, key: str) -> str:
         system = self._config.prompts[operation]
+        request = digest(system, prompt, key)
         try:
-            return self._services.llm.ask(prompt, operation=operation, system=system, key=key)
+            self.written[request] = self._earlier.get(request) or self._services.llm.ask(
+                prompt, operation=operation, system=system, key=key
+            )
+            return self.written[request]
         except ItemError as error:
             self._services.record_fallback(f"{operation}_failed", turn_id, str(error))
             return ""
@@ -224,6 +233,9 @@ class _Entry:
 class _Bank(State):
     entries: list[_Entry] = Field(default_factory=list)  # One for each vector.
     overall: list[Summary] = Field(default_factory=list)
+    # What it takes to go on after loading.
+    turns: list[Turn] = Field(default_factory=list)
+    written: dict[str, str] = Field(default_factory=dict)
 
 
 class MemoryBank(ClassicLayer[MemoryBankConfig]):
@@ -242,9 +254,13 @@ class MemoryBank(ClassicLayer[MemoryBankConfig]):
         self._turns += turns  # Progress is reported where the work is done, in `finish`.
 
     def finish(self) -> None:
-        summariser = Summariser(self.config, self.services)
+        if self._bank.entries and not self._bank.turns:
+            raise InputError("This MemoryBank was saved without its turns, so it cannot take more.")
+        summariser = Summariser(self.config, self.services, self._bank.written)
         daily = summariser.daily(self._turns)
-        self._bank, self._index = _Bank(overall=summariser.overall(daily)), VectorIndex()
+        overall, written = summariser.overall(daily), dict(sorted(summariser.written.items()))
+        self._bank = _Bank(overall=overall, turns=self._turns, written=written)
+        self._index = VectorIndex()
         entries = [_exchange(turns) for turns in exchanges(self._turns)]
         entries += [
             _Entry(s.text, s.shown, s.source_ids, False) for s in daily if s.speaker is None
@@ -274,6 +290,7 @@ class MemoryBank(ClassicLayer[MemoryBankConfig]):
 
     def load_memory(self, folder: Path) -> None:
         self._bank, self._index = _Bank.load(folder), VectorIndex.load(folder)
+        self._turns = list(self._bank.turns)
         self._forget()
 
     def stored_memories(self) -> list[Memory]:
@@ -284,6 +301,12 @@ class MemoryBank(ClassicLayer[MemoryBankConfig]):
 
     def stored_source_ids(self) -> set[str]:
         return {id_ for e in self._remembered.values() if e.is_exchange for id_ in e.source_ids}
+
+    @classmethod
+    def full_batch(cls, config: MemoryBankConfig, waiting: Sequence[Turn]) -> int:
+        """Whole days."""
+        days = list(map(day_of, waiting))
+        return days.index(days[-1])
 
     @classmethod
     def forecast(cls, config: MemoryBankConfig, workload: Workload) -> Forecast:

@@ -13,6 +13,10 @@ from memory_toolkits.layers.interface.hooks import ConfigT, LayerHooks
 from memory_toolkits.layers.interface.services import Services
 
 
+def _retrieve_nothing(self: Any, query: Query, k: int) -> list[Memory]:
+    return []
+
+
 class MemoryLayer(LayerHooks[ConfigT], ABC):
     """The memory of one trajectory.
 
@@ -37,7 +41,7 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
         if "finish" in vars(cls) and "supports_checkpoints" not in vars(cls):
             cls.supports_checkpoints = False  # Its parent cannot vouch for the work that it defers.
         if hasattr(cls, "answer") and cls.retrieve is MemoryLayer.retrieve:
-            cls.retrieve = lambda self, query, k: []  # type: ignore[method-assign]
+            cls.retrieve = _retrieve_nothing  # type: ignore[method-assign]
 
     def __init__(self, config: ConfigT, services: Services) -> None:
         self.config = config
@@ -56,7 +60,7 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
 
     @abstractmethod
     def load_memory(self, folder: Path) -> None:
-        """Read what `save_memory` wrote, leaving the folder as it is."""
+        """Read what `save_memory` wrote, leaving the folder as it is. More turns may follow."""
 
     def add_messages(self, turns: Sequence[Turn]) -> None:
         """Build the same memory as `add_message` on each turn would, perhaps faster."""
@@ -83,3 +87,27 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
         It runs even when all is reused, so it should import nothing heavy.
         """
         return {}
+
+    @classmethod
+    def full_batch(cls, config: ConfigT, waiting: Sequence[Turn]) -> int:
+        """How many of a live memory's waiting turns to add now. `finish` follows each batch.
+
+        The rest wait for more turns, or for the conversation to rest. By default a layer that
+        defers work to `finish` gets whole sessions, and any other gets each turn at once.
+        """
+        if cls.supports_checkpoints or cls.finish is MemoryLayer.finish:
+            return len(waiting)
+        return sum(turn.session != waiting[-1].session for turn in waiting)
+
+    @classmethod
+    def why_not_live(cls, config: ConfigT) -> str | None:
+        """What keeps it from being a live memory, if anything does."""
+        if cls.control:
+            return "it is a control, which only frames a ranking"
+        if cls.outside_system(config):
+            return "another system holds its memory, where erasure cannot be checked"
+        if config.environment or cls.requirements:
+            return "it runs in an environment of its own"
+        if cls.retrieve is _retrieve_nothing:
+            return "it only answers questions, and retrieves nothing"
+        return None

@@ -54,7 +54,7 @@ async function refresh() {
       lastSeen = seen;
       // The reply may have been stored even though the connection dropped.
       keepOnly(({ key }) => !transcript.messages.some((message) => message.key === key));
-      drawTranscript(transcript);
+      drawTranscript(transcript, actions);
     }
   } catch (error) {
     if (ticket === refreshes) [offline, lastSeen] = [error.message, ""];
@@ -106,16 +106,25 @@ function setDraft(text) {
 }
 
 // Says first what else will go.
-async function erase(id, question, path, describeMessages = () => "") {
+async function erase(id, question, path, describeMessages = (count) => count > 1 && counted(count - 1, "other message")) {
   const goes = await call("GET", `/erasure/${id}`).catch((error) => showProblem(error.message));
   if (!goes) return;
   const also = [
     describeMessages(goes.messages),
+    goes.facts > (id.startsWith("F") ? 1 : 0) && counted(goes.facts, "fact"),
     goes.replies && `${goes.replies} ${goes.replies === 1 ? "reply" : "replies"} written since then`,
     goes.profiles && `${counted(goes.profiles, "profile")} drawn from it`,
   ].filter(Boolean);
   const rest = also.length ? `This also erases ${new Intl.ListFormat("en").format(also)}.` : "Nothing else goes.";
-  if (confirm(`${question}\n\n${rest}`)) act("DELETE", path);
+  if (confirm(`${question}\n\n${rest}${describeRebuild(goes)}`)) act("DELETE", path);
+}
+
+function describeRebuild({ rebuild, rebuild_usd }) {
+  if (!rebuild.length) return "";
+  const total = (name) => rebuild.reduce((sum, usage) => sum + usage[name], 0);
+  const tokens = total("input_tokens") + total("output_tokens") + total("embedding_tokens");
+  const price = rebuild_usd === null ? "at an unknown price" : `for $${rebuild_usd.toFixed(4)}`;
+  return ` Rebuilding the rest takes about ${counted(total("calls"), "chat call")} and ${counted(tokens, "token")}, ${price}.`;
 }
 
 const actions = {

@@ -1,8 +1,12 @@
-// The memory pane: facts, events, profiles, and messages that were set aside.
+// The memory pane: AtomMem's facts, events and profiles, or another layer's memories, and messages
+// that were set aside.
 
 import { action, byId, drawList, html } from "./dom.js";
 
+const MOST_MEMORIES = 200;
+
 const EMPTY = {
+  memories: "No memories yet. They appear here shortly after each message.",
   facts: "No facts yet. They appear here shortly after each message.",
   events: "No events yet. One forms when two facts are about the same happening.",
   profiles: "No profiles yet. Lasting facts wait for a full batch, or for Flush Profiles.",
@@ -31,6 +35,15 @@ function drawFact(fact, actions) {
   ];
   const forget = action("Forget", () => actions.forget(fact), `Forget ${fact.id}`);
   return card("fact", fact.id, body, forget);
+}
+
+// A layer's memory goes with the message that it came from.
+function drawMemory({ kind, id, content, source_ids, isWaiting }, actions) {
+  const from = source_ids.length > 4 ? [source_ids[0], "…", source_ids.at(-1)] : source_ids;
+  const notes = [isWaiting && "waiting for its batch", from.length > 1 && `from ${from.join(", ")}`];
+  const body = [html("p", {}, content), labels(quiet(notes.filter(Boolean).join(" · ")))];
+  const forget = id && action("Forget", () => actions.erase({ id, text: content }), `Forget ${id}`);
+  return card(kind === "message" ? "event" : "fact", id || "•", body, forget);
 }
 
 function drawEvent(event) {
@@ -77,8 +90,8 @@ function drawFailed(message, actions) {
   ]);
 }
 
-function drawPanel(name, records, draw) {
-  byId(`tab-${name}`).querySelector(".count").textContent = records.length;
+function drawPanel(name, records, draw, count = records.length) {
+  byId(`tab-${name}`).querySelector(".count").textContent = count;
   const newestFirst = records.length ? [...records].reverse() : [null];
   drawList(byId(name), newestFirst, (record) =>
     record ? draw(record) : html("p", { class: "empty" }, EMPTY[name]),
@@ -94,11 +107,30 @@ export function drawRecords(state, actions) {
   drawPanel("facts", state.facts, (fact) => drawFact(fact, actions));
   drawPanel("events", events, drawEvent);
   drawPanel("profiles", state.profiles, drawProfile);
-  byId("pending").textContent = `Pending facts: ${state.pending} of ${state.batch_size}`;
+  const latest = state.memories.slice(-MOST_MEMORIES).map((memory, place, all) => {
+    return { ...memory, isWaiting: place >= all.length - state.pending };
+  });
+  drawPanel("memories", latest, (memory) => drawMemory(memory, actions), state.memories.length);
+  const hasFacts = state.batch_size > 0;
+  if (byId("tabs").hidden) fitLayer(state.memory_type, hasFacts);
+  byId("batch").hidden = !(hasFacts || state.pending);
+  byId("pending").textContent = hasFacts
+    ? `Pending facts: ${state.pending} of ${state.batch_size}`
+    : `Messages waiting for their batch: ${state.pending}`;
   Object.assign(byId("batch-progress"), { max: state.batch_size, value: state.pending });
 }
 
+function fitLayer(name, hasFacts) {
+  document.title = byId("layer").textContent = name;
+  for (const each of Object.keys(EMPTY)) byId(`tab-${each}`).hidden = hasFacts === (each === "memories");
+  for (const id of ["batch-progress", "extractor"]) byId(id).hidden = !hasFacts;
+  if (!hasFacts) byId("flush").textContent = "Read them now";
+  byId("tabs").hidden = false;
+  selectTab(hasFacts ? "facts" : "memories");
+}
+
 export function selectTab(name) {
+  if (byId(`tab-${name}`).hidden) return;
   for (const each of Object.keys(EMPTY)) {
     byId(`tab-${each}`).setAttribute("aria-selected", each === name);
     byId(each).hidden = each !== name;

@@ -11,8 +11,9 @@ function describeWork(status, state) {
     const end = `The wait ends after ${state.reply_seconds} s`;
     return `Waiting for the model to reply, for ${seconds} s so far. ${end}, or you can cancel it.`;
   }
-  const waiting = state.waiting ? `${counted(state.waiting, "message")} waiting` : "";
-  if (status === "error") return `${waiting}, and it will be tried again. ${state.error}`;
+  const other = state.rebuilding ? "A rebuild is waiting" : "";
+  const waiting = state.waiting ? `${counted(state.waiting, "message")} waiting` : other;
+  if (status === "error") return `${waiting || "A batch is waiting"}, and it will be tried again. ${state.error}`;
   const slow = seconds && `The model has been at this step for ${seconds} s.`;
   return ["Updating memory…", waiting && `${waiting}.`, slow].filter(Boolean).join(" ");
 }

@@ -13,10 +13,11 @@ const bubble = (side, text, forgotten = "") =>
   html("p", { class: `bubble ${side}${text ? "" : " forgotten"}` }, text || forgotten);
 
 function drawSources({ memories, facts, profiles, graph }) {
-  const amounts = [counted(facts.length, "fact")];
+  const others = memories.length - facts.length - profiles.length;
+  const amounts = [others > 0 ? `${others} ${others === 1 ? "memory" : "memories"}` : counted(facts.length, "fact")];
   if (profiles.length) amounts.push(counted(profiles.length, "profile"));
   const line = (memory) =>
-    html("li", {}, html("span", { class: `id ${memory.kind}` }, memory.id), memory.content);
+    html("li", {}, memory.id && html("span", { class: `id ${memory.kind}` }, memory.id), memory.content);
   return html(
     "details",
     { class: "sources", toggle: ({ target }) => target.scrollIntoView({ block: "nearest" }) },
@@ -25,11 +26,12 @@ function drawSources({ memories, facts, profiles, graph }) {
   );
 }
 
-function drawMessage({ id, side, text, reply, recalled, failed }) {
+function drawMessage({ id, side, text, reply, recalled, failed }, actions) {
   return html(
     "div",
     { class: "exchange", "data-id": id },
     bubble(side, text, "Forgotten"),
+    text && html("p", { class: `erase by-${side}` }, action("Erase…", () => actions.erase({ id, text }), `Erase ${id}`)),
     failed && html("p", { class: "note" }, "Not remembered: it was set aside."),
     reply !== null && bubble("theirs", reply, "Erased with a forgotten message"),
     recalled?.memories.length && drawSources(recalled),
@@ -59,7 +61,7 @@ export async function loadTranscript() {
   return { messages, earlier };
 }
 
-export function drawTranscript({ messages, earlier }) {
+export function drawTranscript({ messages, earlier }, actions) {
   const shown = messages.map(({ id, speaker, text, reply, recalled, state }) => {
     const side = ["assistant", "system"].includes(speaker) ? "theirs" : "mine";
     return { id, side, text, reply, recalled, failed: state === "failed" };
@@ -70,7 +72,7 @@ export function drawTranscript({ messages, earlier }) {
   following(() => {
     byId("earlier").hidden = !earlier;
     byId("earlier").textContent = `Show earlier messages (${earlier})`;
-    drawList(byId("transcript"), shown, drawMessage);
+    drawList(byId("transcript"), shown, (message) => drawMessage(message, actions));
   });
   // What was being read stays where it is.
   if (first?.isConnected) byId("scroller").scrollTop += first.getBoundingClientRect().top - top;

@@ -129,6 +129,7 @@ class LookUp:
 
 class _Book(State):
     pages: list[Page] = Field(default_factory=list)
+    provisional: int = 0  # The last pages, which ended only because the history did.
 
 
 class ReadAgent(ClassicLayer[ReadAgentConfig]):
@@ -138,14 +139,18 @@ class ReadAgent(ClassicLayer[ReadAgentConfig]):
     def __init__(self, config: ReadAgentConfig, services: Services) -> None:
         super().__init__(config, services)
         self.pages: list[Page] = []
-        self._paginator = Paginator(config, services)
+        self._paginator, self._provisional = Paginator(config, services), 0
         self._count_tokens = cache(services.count_tokens)  # Every question counts every gist.
 
     def add_message(self, turn: Turn) -> None:
+        if self._provisional:
+            self._paginator.take_back(self.pages[-self._provisional :])
+            self.pages, self._provisional = self.pages[: -self._provisional], 0
         self._append(self._paginator.add(turn))
 
     def finish(self) -> None:
-        self._append(self._paginator.finish())
+        self._append(last := self._paginator.finish())
+        self._provisional += len(last)
         self.services.map(
             lambda page: write_gist(page, self.config, self.services),
             [page for page in self.pages if not page.gist],
@@ -172,10 +177,11 @@ class ReadAgent(ClassicLayer[ReadAgentConfig]):
         return [memories[number] for number in sorted(memories)]
 
     def save_memory(self, folder: Path) -> None:
-        _Book(pages=self.pages).save(folder)
+        _Book(pages=self.pages, provisional=self._provisional).save(folder)
 
     def load_memory(self, folder: Path) -> None:
-        self.pages = _Book.load(folder).pages
+        book = _Book.load(folder)
+        self.pages, self._provisional = book.pages, book.provisional
 
     def stored_memories(self) -> list[Memory]:
         gists = [
@@ -183,6 +189,12 @@ class ReadAgent(ClassicLayer[ReadAgentConfig]):
             for page in self.pages
         ]
         return [*gists, *map(_opened, self.pages)]
+
+    @classmethod
+    def full_batch(cls, config: ReadAgentConfig, waiting: Sequence[Turn]) -> int:
+        """More than a page can hold."""
+        words = sum(count_words(turn.dated) for turn in waiting)
+        return len(waiting) if words > config.max_words else 0
 
     @classmethod
     def forecast(cls, config: ReadAgentConfig, workload: Workload) -> Forecast:

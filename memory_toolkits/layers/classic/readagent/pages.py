@@ -101,6 +101,10 @@ class Paginator:
             pages += self._pages_while_over(self._config.max_words)
         return pages
 
+    def take_back(self, pages: list[Page]) -> None:
+        """Those that `finish` gave, since the history goes on after all."""
+        self._waiting = [turn for page in pages for turn in page.turns]
+
     def finish(self) -> list[list[Turn]]:
         pages = self._pages_while_over(self._config.min_words * _SHORT_REMAINDER)
         rest, self._waiting = self._waiting, []

@@ -174,12 +174,11 @@ def completed_chats(server):
     return Counter(json.dumps(r.body, sort_keys=True) for r in server.chats if r.completed)
 
 
-@pytest.mark.parametrize("layer", ["MemZero", "MemZeroGraph", "LangMem", "Graphiti", "MemZero 2.x"])
-def test_a_killed_run_repeats_no_request(
-    layer, server, conversations, isolated, memtk, tmp_path, request
-):
-    layer, _, is_2x = layer.partition(" ")
-    python = request.getfixturevalue("mem0_v2") if is_2x else sys.executable
+@pytest.mark.parametrize("layer", ["MemZero", "MemZeroGraph", "LangMem", "Graphiti", "MemZero2"])
+def test_a_killed_run_repeats_no_request(layer, server, conversations, isolated, memtk, tmp_path):
+    python = sys.executable
+    if layer == "MemZero2":  # Its environment is built now, while the network is allowed.
+        assert memtk("run", "--memory-type", layer, *conversations, *MODELS, "--dry-run")[0] == 0
 
     def run(folder, **env):
         command = [python, "-m", "memory_toolkits", *map(str, arguments), tmp_path / folder]
@@ -196,10 +195,7 @@ def test_a_killed_run_repeats_no_request(
     assert {body: both[body] for body in before} == before
 
     server.requests.clear()
-    if is_2x:
-        run("unbroken")
-    else:
-        memtk(*arguments, "unbroken")
+    memtk(*arguments, "unbroken")
     assert both == completed_chats(server)
     [row] = leaderboard_rows(tmp_path / "resumed")
     assert row_totals(row, CHAT_COUNTS) == {name: server.totals()[name] for name in CHAT_COUNTS}
@@ -218,24 +214,6 @@ def test_2x_passes_the_adapters_tests(mem0_v2):
         "tests/layers/test_memzero.py",
     ]
     assert subprocess.run(tests, cwd=REPOSITORY).returncode == 0
-
-
-def test_1x_and_2x_share_a_leaderboard(mem0_v2, conversations, isolated, memtk, tmp_path):
-    def run_2x(layer):
-        command = [mem0_v2, "-m", "memory_toolkits", "run", "--memory-type", layer, *flags, "2x"]
-        return subprocess.run(command, env=os.environ | isolated, capture_output=True, text=True)
-
-    flags = [*map(str, conversations), *MODELS, "--output-dir"]
-    assert memtk("run", "--memory-type", "MemZero", *flags, "1x")[0] == 0
-    assert run_2x("MemZero").returncode == 0
-    assert memtk("report", "1x", "2x", "--output-dir", "both")[0] == 0
-    rows = leaderboard_rows(tmp_path / "both")
-    assert sorted(row["label"][:17] for row in rows) == ["MemZero (mem0ai 1", "MemZero (mem0ai 2"]
-    assert [(row["status"], row["metrics"]["evidence_recall"]) for row in rows] == [
-        ("complete", 1.0)
-    ] * 2
-    refused = run_2x("MemZeroGraph")
-    assert (refused.returncode, "has no graph" in refused.stderr) == (2, True)
 
 
 def test_choosing_a_layer_imports_no_library():

@@ -165,7 +165,7 @@ def _guard() -> None:
     with ExitStack() as undo:
         undo.callback(shutil.rmtree, folder, ignore_errors=True)
         if after:
-            undo.callback(subprocess.run, after, stdout=subprocess.DEVNULL, **how)
+            undo.callback(lambda: subprocess.run(after, stdout=subprocess.DEVNULL, **how))
         if before and subprocess.run(before, stdout=subprocess.DEVNULL, **how).returncode:
             return
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True)

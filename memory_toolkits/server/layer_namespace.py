@@ -237,7 +237,8 @@ class _FamilyRuntime(Runtime):
         self._family = [Source(each.parent / _JOURNAL, same_layer=True) for each in others]
 
     def _new_scope(self, stage: str, **options: Any) -> Scope:
-        return Scope(self.gateway, **options | {"lender": Lender(Shelf(), lambda: self._family)})
+        options["lender"] = Lender(Shelf(), lambda: self._family)
+        return Scope(self.gateway, **options)
 
 
 class _Builder:

@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 from collections import Counter
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,8 @@ def command(server, tmp_path):
         }
         for name in ("Ida", "Olu")
     ]
+    for turn in histories[1]["turns"]:
+        del turn["time"]
     (tmp_path / "h.jsonl").write_text("\n".join(map(json.dumps, histories)))
     data = ["--dataset-type", "JSONL", "--dataset-path", "h.jsonl"]
     return ["run", "--memory-type", "Hindsight", *data, *MODELS, "--retrieval-only"]
@@ -89,6 +92,7 @@ def test_a_killed_run_leaves_no_process_and_repeats_no_call(command, memtk, serv
     status, output = memtk(*command)
     assert status == 0, output
     assert {*Counter(chat.prompt for chat in server.chats if chat.completed).values()} == {1}
+    assert not any(date.today().isoformat() in chat.prompt for chat in server.chats)
     [row], totals = leaderboard_rows("runs"), server.totals()
     used = [row["usage"][stage] for stage in ("construction", "search")]
     assert {name: sum(each[name] for each in used) for name in totals} == totals
@@ -96,6 +100,18 @@ def test_a_killed_run_leaves_no_process_and_repeats_no_call(command, memtk, serv
     assert memtk(*command, "--top-k", "1")[0] == 0
     assert server.totals() == totals
     assert min(len(line["source_ids"]) for line in question_lines("runs")) == 1
+
+
+@real_server
+def test_a_long_history_is_built_again_without_a_call(memtk, server, shared_data):
+    server.reply = scripted_replies
+    data = ["--dataset-type", "LoCoMo", "--dataset-path", shared_data / "locomo10.json"]
+    command = ["run", "--memory-type", "Hindsight", *data, "--end-idx", "1", *MODELS]
+    command += ["--max-questions", "1", "--retrieval-only"]
+    assert memtk(*command)[0] == 0
+    totals = server.totals()
+    next(Path("runs").rglob("construction.json")).unlink()
+    assert (memtk(*command)[0], server.totals()) == (0, totals)
 
 
 @real_server

@@ -17,4 +17,6 @@ def reply(body):
         facts = re.findall(r"^\[(F\d+)\] (.*?)(?: \(\w+=.*)?$", last, re.MULTILINE)
         new = {"about": "it", "kind": "lasting", "existing": [], "adds": "yes"}
         return {"facts": [new | {"fact_id": id, "new": [f"Seen: {text}"]} for id, text in facts]}
+    if "_DedupDecision" in first:
+        return {"action": "keep"}
     return None

@@ -18,6 +18,7 @@ from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Memory, format_time
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.layers.adapters.route import Route
+from memory_toolkits.layers.adapters.third_party import message_of
 from memory_toolkits.layers.environments.building import find_interpreter, resolved_versions
 from memory_toolkits.layers.hindsight.server import Server
 from memory_toolkits.layers.interface.config import Affects, setting
@@ -33,6 +34,7 @@ from memory_toolkits.layers.outside.client import pause
 from memory_toolkits.layers.outside.layer import OutsideConfig, OutsideLayer
 
 _STATE, _ARCHIVE = "hindsight.json", "bank.zip"
+_BANKS = "/v1/default/banks"
 _PAGE = 1000
 _TOKENS_A_RESULT = 400  # Recall takes a budget, not k. This is far more than a fact needs.
 
@@ -53,7 +55,12 @@ class _Route(Route):
     def chat(self, route: str, body: Json) -> Json:
         is_extraction = "fact_type" in str(body["messages"][0]["content"])
         operation = "extract" if is_extraction else "consolidate"
-        return self.services.llm.send(route, body, operation=operation)
+        reply = self.services.llm.send(route, body, operation=operation)
+        if not re.search('"(facts|action)"', message_of(reply).get("content") or ""):
+            self.services.record_fallback(
+                "unusable_reply", detail=f"One to {operation} has no facts."
+            )
+        return reply
 
 
 class Hindsight(OutsideLayer[HindsightConfig]):
@@ -77,6 +84,7 @@ class Hindsight(OutsideLayer[HindsightConfig]):
         self._chunks: dict[str, tuple[str, ...]] = {}  # The ids of each one's turns.
         self._route = _Route(services, "extract")
         self._cleanup = ExitStack()
+        self._http = self._cleanup.enter_context(urllib3.PoolManager())
 
     def create(self, name: str) -> str:
         if not self._server:
@@ -146,7 +154,7 @@ class Hindsight(OutsideLayer[HindsightConfig]):
         )
 
     def delete(self, namespace: str) -> None:
-        self._request("DELETE", f"/v1/default/banks/{namespace}")
+        self._request("DELETE", f"{_BANKS}/{namespace}")
 
     def stored_memories(self) -> list[Memory]:
         units: dict[str, Json] = {}
@@ -166,23 +174,27 @@ class Hindsight(OutsideLayer[HindsightConfig]):
         state = [self._dimensions, self._last_time, self._documents]
         (folder / _STATE).write_bytes(to_json(state))
         if exporting := self._json("POST", "transfer/export", may_be_absent=True):
-            place = self._finished(exporting)["result_metadata"]["download_url"]
+            place = self._finished(exporting, self.namespace)["result_metadata"]["download_url"]
             (folder / _ARCHIVE).write_bytes(self._request("GET", place) or b"")
+            self._imported(
+                folder / _ARCHIVE
+            )  # Any text that only an import embeds is paid for here.
 
     def load_memory(self, folder: Path) -> None:
         state = from_json((folder / _STATE).read_bytes())
         self._dimensions, self._last_time, self._documents = state
-        # An import is logged in a bank that exists, and fills one that does not.
-        self.namespace, bank = (self.create(f"memtk-{uuid.uuid4().hex}") for _ in range(2))
-        if (archive := folder / _ARCHIVE).exists():
-            self._request("PUT", f"/v1/default/banks/{self.namespace}", json={})
-            file = {"file": (_ARCHIVE, archive.read_bytes())}
+        self.namespace = self._imported(folder / _ARCHIVE)
+        self.services.scope.tally.drain()  # The build has counted those vectors, and cached them.
+
+    def _imported(self, archive: Path) -> str:
+        """A new bank with the archive's memories. The import is logged in another, which exists."""
+        log, bank = (self.create(f"memtk-{uuid.uuid4().hex}") for _ in range(2))
+        if archive.exists():
+            self._request("PUT", f"{_BANKS}/{log}", json={})
+            route, file = f"transfer/import?target_bank_id={bank}", (_ARCHIVE, archive.read_bytes())
             with self.services.scope.paused():
-                self._finished(
-                    self._json("POST", f"transfer/import?target_bank_id={bank}", fields=file)
-                )
-            self.services.scope.tally.drain()  # It embeds the build's texts, which are cached.
-        self.namespace = bank
+                self._finished(self._json("POST", route, bank=log, fields={"file": file}), log)
+        return bank
 
     def close(self) -> None:
         self._cleanup.close()
@@ -191,9 +203,9 @@ class Hindsight(OutsideLayer[HindsightConfig]):
         with suppress(MemtkError):
             self.delete(namespace)
 
-    def _finished(self, submitted: Json) -> Json:
+    def _finished(self, submitted: Json, bank: str) -> Json:
         for _ in range(round(self.config.wait_seconds * 10)):
-            operation = self._json("GET", f"operations/{submitted['operation_id']}")
+            operation = self._json("GET", f"operations/{submitted['operation_id']}", bank=bank)
             if operation["status"] == "completed":
                 return operation
             if operation["status"] not in ("pending", "processing"):
@@ -201,8 +213,10 @@ class Hindsight(OutsideLayer[HindsightConfig]):
             pause(0.1, self.services.scope.check)
         raise TransientError("Hindsight was still copying a bank after wait_seconds")
 
-    def _json(self, method: str, route: str, *, may_be_absent: bool = False, **body: Any) -> Json:
-        content = self._request(method, f"/v1/default/banks/{self.namespace}/{route}", **body)
+    def _json(
+        self, method: str, route: str, *, bank: str = "", may_be_absent: bool = False, **body: Any
+    ) -> Json:
+        content = self._request(method, f"{_BANKS}/{bank or self.namespace}/{route}", **body)
         if content is None and not may_be_absent:
             raise PluginError(f"This version of Hindsight has no route {route}.")
         return dict(from_json(content or b"{}"))
@@ -211,7 +225,7 @@ class Hindsight(OutsideLayer[HindsightConfig]):
         """None for a 404. Nothing is retried: the server is ours, and an add may take hours."""
         assert self._server
         try:
-            response = urllib3.request(
+            response = self._http.request(
                 method,
                 self._server.url + path,
                 headers={"Authorization": f"Bearer {self._server.token}", "Connection": "close"},
@@ -287,8 +301,8 @@ def turns_by_chunk(lines: dict[str, str], chunks: list[str]) -> Iterator[tuple[s
         start += len(chunk)
 
 
-# Tokens. The prompts are the server's own; the rest are assumptions.
-_EXTRACT_PROMPT, _CONSOLIDATE_PROMPT = 3400, 4400
+# Tokens. The prompts are the server's, with the observations that they show; the rest is assumed.
+_EXTRACT_PROMPT, _CONSOLIDATE_PROMPT = 3200, 8000
 _CHUNK_CHARACTERS, _FACTS_A_CALL = 3000, 8
 _FACTS_PER_TOKEN, _FACT, _FACT_AS_JSON = 1 / 70, 45, 110
 

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 _START_SECONDS = 600
 _NEVER = "86400"  # Seconds. A call that the server gave up on and sent again would be paid twice.
+# Its data is thrown away. Without fresh statistics, searches of a new bank are slow.
+_POSTGRES_SETTINGS = ("fsync=off", "unix_socket_directories=", "autovacuum_naptime=2s")
 _NOBODY = 65534
 _FIND_PG0 = "import importlib.util; print(importlib.util.find_spec('pg0').origin)"
 
@@ -74,12 +76,13 @@ class Server(Guarded):
             "EMBEDDINGS_OPENAI_API_KEY": endpoint.token,
             "EMBEDDINGS_OPENAI_MODEL": "embedder",
             "EMBEDDINGS_OPENAI_DIMENSIONS": dimensions,
+            "VECTOR_INDEX_MIN_ROWS": 10**9,  # An approximate search would not be repeatable.
             "RERANKER_PROVIDER": "rrf",
         }
         pg0, how = self._postgres(python)
-        options = ["-c", "fsync=off", "-c", "unix_socket_directories="]
+        options = [word for each in _POSTGRES_SETTINGS for word in ("-c", each)]
         self.start(
-            [python, "-I", "-c", "from hindsight_api.main import main; main()"],
+            [python, "-I", Path(__file__).with_name("launch.py")],
             {f"HINDSIGHT_API_{name}": str(value) for name, value in settings.items()},
             before=[pg0, "start", "-p", database_port, "-P", password, "-n", "hindsight", *options],
             after=[pg0, "stop"],

@@ -19,7 +19,7 @@ from memory_toolkits.workflows.extractor.extract import ExtractionPlan
 from memory_toolkits.workflows.extractor.quality import Quality
 from memory_toolkits.workflows.extractor.train import train
 from memory_toolkits.workflows.folders import (
-    kept_errata,
+    read_leaderboard,
     stored_runs,
     write_leaderboard,
 )
@@ -32,7 +32,6 @@ from memory_toolkits.workflows.plans import Result
 from memory_toolkits.workflows.removal import remove_row
 from memory_toolkits.workflows.run import RunPlan
 from memory_toolkits.workflows.score import ScoringPlan
-from memory_toolkits.workspace.run_index import load_results
 
 if TYPE_CHECKING:
     from memory_toolkits.core import keywords
@@ -155,11 +154,9 @@ def leaderboard(*folders: str | Path, **options: "Unpack[keywords.Leaderboard]")
     if not folders:
         raise InputError("Name at least one output folder.")
     given = commands.Report.of(folders=folders, **options)
-    errata, prices = given.errata, given.prices
     if given.output_dir:
-        return write_leaderboard(given.output_dir, given.folders, errata=errata, prices=prices)[0]
-    runs = [run for folder in given.folders for run in load_results(folder, prices)]
-    return Leaderboard(runs, errata=errata or kept_errata(*given.folders))
+        return write_leaderboard(given.output_dir, given)[0]
+    return read_leaderboard(given.folders, given)
 
 
 @showing(commands.Explain)

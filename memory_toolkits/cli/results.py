@@ -19,13 +19,11 @@ def report(**given: Any) -> int:
     options = commands.Report.of(**given)
     output_dir = options.output_dir or options.folders[0]
     can_plot = find_spec("matplotlib") is not None
-    leaderboard, _ = write_leaderboard(
-        output_dir, options.folders, errata=options.errata, prices=options.prices, plots=can_plot
-    )
+    leaderboard, _ = write_leaderboard(output_dir, options, plots=can_plot)
     leaderboard.print()
     say(f"Wrote the leaderboard to {output_dir}; open {output_dir / 'report.html'}.")
     if not can_plot:
-        say(f"No SVG or PNG plots: {missing_extra('matplotlib', 'plots')}")
+        say(f"No figures: {missing_extra('matplotlib', 'plots')}")
     is_whole = all(row.status != "incomplete" for row in leaderboard.rows)
     return 0 if is_whole else FINISHED_WITH_FAILURES
 

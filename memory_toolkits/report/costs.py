@@ -46,6 +46,23 @@ def method_tokens(usage: dict[str, StageUsage | None]) -> float | None:
     return total(spent.tokens if (spent := usage[stage]) else None for stage in METHOD_STAGES)
 
 
+def cost_of_use(
+    repeats: Sequence[RunResult], usage: dict[str, StageUsage | None]
+) -> dict[str, float | None]:
+    """Dollars and tokens for 1,000 messages stored, and for 1,000 questions."""
+    histories = [(run, each) for run in repeats for each in run.trajectories]
+    messages = total(run.history_turns.get(each.trajectory_id) for run, each in histories)
+    questions = sum(len(each.questions) for _, each in histories)
+    uses = {"messages": (messages, METHOD_STAGES[:1]), "questions": (questions, METHOD_STAGES[1:])}
+    figures = {}
+    for name, (count, stages) in uses.items():
+        for unit in ("dollars", "tokens"):
+            spent = total(getattr(usage[stage], unit, None) for stage in stages)
+            rate = 1000 * spent * len(repeats) / count if count and spent is not None else None
+            figures[f"{unit}_per_1000_{name}"] = rate
+    return figures
+
+
 def _mean(repeats: Sequence[StageUsage | None]) -> StageUsage | None:
     known = [each for each in repeats if each]
     if len(known) < len(repeats):

@@ -1,6 +1,7 @@
 """How names, numbers and users' text are written, the same in every table."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 MISSING = "-"
@@ -20,6 +21,19 @@ def setting(value: Any) -> str:
 
 def counted(count: int, singular: str, plural: str | None = None) -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def listed(names: Sequence[str], word: str = "and") -> str:
+    return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else "".join(names)
+
+
+def category(name: str) -> str:
+    """Spaces let a name such as `contradiction_resolution` wrap."""
+    return name.replace("_", " ")
+
+
+def p_value(p: float | None) -> str:
+    return "not tested" if p is None else "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
 
 
 def fraction(value: float) -> str:

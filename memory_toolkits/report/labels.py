@@ -65,7 +65,8 @@ def _differing(traits: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
 
 def _last_resorts(run: RunResult) -> dict[str, Any]:
     digests = {name: value[:8] for name, value in run.terms if value and "_model" not in name}
-    return {"questions": len(expected_questions(run)), **digests, **_origin(run)}
+    asked = {"file": run.provenance.get("dataset_file"), "questions": len(expected_questions(run))}
+    return asked | digests | _origin(run)
 
 
 def _origin(run: RunResult) -> dict[str, Any]:

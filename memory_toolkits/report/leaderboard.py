@@ -1,16 +1,19 @@
 """Turns runs into the leaderboard and writes its files."""
 
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memory_toolkits.core.errors import FatalError, import_extra
 from memory_toolkits.core.results import RunResult
-from memory_toolkits.core.storage import write_atomically
+from memory_toolkits.core.storage import atomic_file
+from memory_toolkits.planning.experiment import TableOptions
 from memory_toolkits.report.doubts import doubts_of, lenient_judges
 from memory_toolkits.report.formats import documents, exports
+from memory_toolkits.report.formats.charts import layer_looks
 from memory_toolkits.report.formats.hypotheses import (
     earlier_hypothesis_files,
     hypotheses,
@@ -18,10 +21,17 @@ from memory_toolkits.report.formats.hypotheses import (
 )
 from memory_toolkits.report.formats.notebook import notebook_html
 from memory_toolkits.report.formats.page import page
-from memory_toolkits.report.formats.paper import paper_tables
+from memory_toolkits.report.formats.paper import (
+    PaperTable,
+    Style,
+    overview_table,
+    paper_tables,
+    within_group,
+)
 from memory_toolkits.report.formats.plots import plot_files
 from memory_toolkits.report.groups import form_groups
 from memory_toolkits.report.labels import unique_labels
+from memory_toolkits.report.overview import overview
 from memory_toolkits.report.pooling import pool_runs
 from memory_toolkits.report.rows import Row, summarise
 from memory_toolkits.report.scores import results_of
@@ -30,15 +40,23 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from rich.console import Console
 
+_OVERVIEW_CSV = "leaderboard.overview.csv"
+
 
 class Leaderboard:
     """Runs, summed up, ranked and compared. Makes no model call.
 
     `errata` names an audit of the gold answers; rows then also hold their scores without the
-    questions that it rejects.
+    questions that it rejects. `table` shapes the tables and figures for a paper.
     """
 
-    def __init__(self, runs: Sequence[RunResult], *, errata: Path | None = None) -> None:
+    def __init__(
+        self,
+        runs: Sequence[RunResult],
+        *,
+        errata: Path | None = None,
+        table: TableOptions | None = None,
+    ) -> None:
         pools = pool_runs(runs)
         means = [pool.mean for pool in pools]
         self._pools = {pool.mean.run_id: pool for pool in pools}
@@ -51,17 +69,30 @@ class Leaderboard:
             rows.append(summarise(pool, label, self._faulty.get(pool.mean.run_id), doubts))
         self._groups = form_groups(rows, self._runs)
         self.rows: list[Row] = [row for group in self._groups for row in group.rows]
+        self._overview = overview(self._groups, self._runs)
+        self._looks, self._style = layer_looks(means), Style(table)
+
+    def unknown_table_names(self, table: TableOptions) -> list[str]:
+        """A sentence for each name in these options that fits nothing."""
+        if not (table.table_rows or table.table_columns or table.table_names):
+            return []
+        self._paper_tables(style := Style(table))
+        return list(style.unknown_names())
 
     def write(self, output_dir: Path | str, *, plots: bool = False) -> list[Path]:
         """Write the leaderboard's files, each whole or not at all, and return their paths.
 
-        `plots` adds SVG and PNG files, which take seconds and need the `plots` extra.
+        `plots` adds PDF, SVG and PNG files, which take seconds and need the `plots` extra.
         """
-        earlier, paths = earlier_hypothesis_files(Path(output_dir)), []
-        for name, content in chain(self._files(), plot_files(self._groups) if plots else ()):
+        earlier = [*earlier_hypothesis_files(Path(output_dir)), Path(output_dir, _OVERVIEW_CSV)]
+        paths = []
+        for name, content in chain(self._files(), self._plots() if plots else ()):
             path = Path(output_dir, name)
             try:
-                write_atomically(path, content)
+                with atomic_file(path) as stream:
+                    stream.writelines(
+                        [content.encode(errors="replace")] if isinstance(content, str) else content
+                    )
             except OSError as error:
                 raise FatalError(f"Cannot write {path}: {error.strerror}.") from error
             paths.append(path)
@@ -76,7 +107,7 @@ class Leaderboard:
 
         from memory_toolkits.report.formats.terminal import print_groups
 
-        print_groups(self._groups, console or Console(), details=details)
+        print_groups(self._overview_table(), self._groups, console or Console(), details=details)
 
     def to_frame(self) -> "DataFrame":
         """A pandas DataFrame with the columns of leaderboard.csv."""
@@ -90,22 +121,38 @@ class Leaderboard:
         )
 
     def _repr_html_(self) -> str:
-        return notebook_html(self._groups)
+        return notebook_html(self._overview_table(), self._groups)
 
     def _questions(self) -> Iterator[dict[str, Any]]:
         for row in self.rows:
             for repeat, run in enumerate(self._pools[row.run_id].repeats, start=1):
-                yield from exports.question_lines(row, run, repeat)
+                yield from exports.question_lines(row, run, repeat, self._faulty.get(row.run_id))
 
-    def _files(self) -> Iterator[tuple[str, bytes | str]]:
-        for_papers = paper_tables(self._groups, self._runs)
+    def _overview_table(self, style: Style | None = None) -> PaperTable | None:
+        return self._overview and overview_table(self._overview, style or Style())
+
+    def _paper_tables(self, style: Style) -> tuple[PaperTable | None, list[PaperTable]]:
+        return self._overview_table(style), paper_tables(self._groups, self._runs, style)
+
+    def _plots(self) -> Iterator[tuple[str, list[bytes]]]:
+        groups = [replace(group, rows=within_group(group, self._runs)) for group in self._groups]
+        return ((name, [plot]) for name, plot in plot_files(groups, self._looks, self._style))
+
+    def _files(self) -> Iterator[tuple[str, Iterable[bytes] | str]]:
+        """The large ones come in pieces, so that none is ever whole in memory."""
+        groups, (first, for_papers) = self._groups, self._paper_tables(self._style)
         answer_files = hypothesis_files(self.rows, self._runs)
-        yield "leaderboard.json", exports.leaderboard_json(self._groups, answer_files)
-        yield "leaderboard.md", documents.markdown(self._groups, for_papers)
+        yield "leaderboard.json", exports.leaderboard_json(self._overview, groups, answer_files)
+        yield "leaderboard.md", documents.markdown(first, groups, for_papers)
         yield "leaderboard.csv", exports.leaderboard_csv(self.rows)
-        yield "leaderboard.tex", documents.latex(self._groups, for_papers)
+        if self._overview:
+            yield _OVERVIEW_CSV, exports.overview_csv(self._overview)
+        yield "leaderboard.tex", documents.latex(first, groups, for_papers)
         yield "questions.jsonl", exports.json_lines(self._questions())
-        yield "report.html", page(self._groups, self._runs, self._faulty)
+        yield (
+            "report.html",
+            page(self._overview_table(), groups, self._runs, self._faulty, self._looks),
+        )
         for run_id, name in answer_files.items():
             yield name, exports.json_lines(hypotheses(self._runs[run_id]))
 

@@ -125,6 +125,7 @@ def _without_needless_k(pools: Sequence[Pool]) -> list[Pool]:
         ks = sorted({pool.mean.settings.get("top_k", 0) for pool in (kept, *others)})
         if len(ks) > 1 and all(_shows_the_same(kept, other) for other in others):
             kept.mean.notes = [*kept.mean.notes, f"The same for k = {', '.join(map(str, ks))}."]
+            kept.mean.provenance = kept.mean.provenance | {"same_for_k": ks}
             kept.run_ids += [run_id for other in others for run_id in other.run_ids]
             needless |= {other.mean.run_id for other in others}
     return [pool for pool in pools if pool.mean.run_id not in needless]

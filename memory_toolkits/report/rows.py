@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from memory_toolkits.core.results import QuestionResult, RunResult, Scoring
-from memory_toolkits.report.costs import StageUsage, method_dollars, usage_by_stage
+from memory_toolkits.report.costs import StageUsage, cost_of_use, method_dollars, usage_by_stage
 from memory_toolkits.report.pooling import Pool
 from memory_toolkits.report.scores import (
     Clustered,
@@ -46,6 +46,7 @@ class Row:
     repeats: int
     repeat_scores: dict[str, list[float]]  # By metric. Empty for a single run, as is `spread`.
     spread: dict[str, float]  # The standard deviation between repeats.
+    histories: int
     questions: dict[str, int]
     metrics: dict[str, float | None]
     intervals: dict[str, Interval | None]
@@ -64,6 +65,7 @@ class Row:
     usage: dict[str, StageUsage | None]
     dollars: float | None
     dollars_per_correct: float | None
+    cost_of_use: dict[str, float | None]
     failure_causes: dict[str, int]
     errors: dict[str, int]
     fallbacks: dict[str, int]
@@ -137,6 +139,7 @@ def summarise(
         repeats=len(pool.repeats),
         repeat_scores=by_repeat,
         spread={name: stdev(each) for name, each in by_repeat.items() if len(each) > 1},
+        histories=len(run.expected),
         questions={"expected": expected, "scored": len(mean), "failed": errors.total()},
         metrics=overall.metrics,
         intervals=overall.intervals,
@@ -155,6 +158,7 @@ def summarise(
         usage=usage,
         dollars=dollars,
         dollars_per_correct=_per_correct_answer(dollars, run.scoring, [q for _, q in mean]),
+        cost_of_use=cost_of_use(pool.repeats, usage),
         failure_causes=dict(Counter(q.failure_cause for _, q in mean if q.failure_cause)),
         errors=dict(errors.most_common()),
         fallbacks=fallbacks,

@@ -20,6 +20,7 @@ class Cell:
     text: str
     value: float | None = None  # What it sorts by.
     interval: Interval | None = None
+    is_score: bool = False
 
     @property
     def full_text(self) -> str:
@@ -44,14 +45,15 @@ class Table:
 def ranking(group: Group) -> Table:
     rows = group.rows
     columns = [
+        Column("Without errata", _without_errata(group)),
         _numbers("Spread", (row.spread.get(group.metric) for row in rows), fmt.fraction),
         Column("Ties", [Cell(_ties(row)) for row in rows]),
     ]
-    recalls = [_metric(group, name) for name in group.recalls if name != group.metric]
+    recalls = [metric_column(group, name) for name in group.recalls if name != group.metric]
     if group.main.measures == "retrieval":
-        columns += [*recalls, _turns_cited(rows), _metric(group, CONTEXT_RECALL.name)]
+        columns += [*recalls, _turns_cited(rows), metric_column(group, CONTEXT_RECALL.name)]
     else:
-        columns += [*(_metric(group, name) for name in group.runners_up), *recalls]
+        columns += [*(metric_column(group, name) for name in group.runners_up), *recalls]
     columns.append(_numbers("Context tokens", (row.context_tokens for row in rows), fmt.whole))
     if any(row.dollars != 0 and row.usage["answer"] for row in rows):
         columns.append(_cost(rows))
@@ -61,65 +63,63 @@ def ranking(group: Group) -> Table:
     sizes = {row.samples[group.metric] for row in rows if row.rank}
     if len(sizes) == 1 and (size := sizes.pop()) < rows[0].questions["expected"]:
         notes.append(f"{group.main.title} is defined for {size:,} of the questions.")
+    if faulty := max(map(_left_out, rows)):
+        questions = fmt.counted(faulty, "question")
+        notes.append(f"Without errata leaves out {questions} with a faulty gold answer.")
     if any(row.intervals.get(group.metric) for row in rows):
         notes.append("Brackets hold 95% intervals.")
     if any(row.ties for row in rows):
         notes.append("Rows that share a letter cannot be told apart.")
-    return Table("Ranking", [_metric(group, group.metric), *_filled(columns)], " ".join(notes))
+    return Table(
+        "Ranking", [metric_column(group, group.metric), *_filled(columns)], " ".join(notes)
+    )
+
+
+def against_controls(group: Group) -> Table:
+    tests = {(test.first, test.second): test for test in group.control_comparisons}
+
+    def lead(row: Row, control: Row) -> Cell:
+        if not (test := tests.get((row.run_id, control.run_id))):
+            return Cell(fmt.MISSING)
+        return Cell(f"{test.difference:+.3f} ({fmt.p_value(test.p_holm)})", test.difference)
+
+    controls = (row for row in group.rows if row.control)
+    columns = (Column(each.label, [lead(row, each) for row in group.rows]) for each in controls)
+    note = (
+        f"Each ranked row's {group.main.title} less the control's. They differ if p, after "
+        "Holm's correction, is under 0.05."
+    )
+    return Table("Against the controls", _filled(columns), note)
 
 
 def other_scores(group: Group) -> Table:
     names = dict.fromkeys(name for row in group.rows for name in row.metrics)
-    elsewhere = {group.metric, *(metric.name for metric in RECALL.metrics), *_averages(group)}
+    elsewhere = {group.metric, *(metric.name for metric in RECALL.metrics), *averages(group)}
     others = (name for name in names if name not in elsewhere)
-    return Table("Other scores", _filled(_metric(group, name) for name in others))
+    return Table("Other scores", _filled(metric_column(group, name) for name in others))
 
 
 def by_category(group: Group) -> Table:
-    rows, metric = group.rows, group.metric
+    rows = group.rows
     sizes = {
         name: max(row.category_questions.get(name, 0) for row in rows)
         for name in sorted({name for row in rows for name in row.by_category})
     }
     columns = [
-        Column(f"{name} ({size:,})", [_category_score(row, name, metric) for row in rows])
+        Column(f"{fmt.category(name)} ({size:,})", category_scores(group, name))
         for name, size in sizes.items()
     ]
-    columns += [_metric(group, name) for name in _averages(group)]
+    columns += [metric_column(group, name) for name in averages(group)]
     return Table(f"{group.main.title} by category (questions)", _filled(columns))
-
-
-def errata(group: Group) -> Table:
-    rows, metric = group.rows, group.metric
-    audited = [row.without_errata for row in rows]
-    if not any(audited):
-        return Table("Errata", [])
-    kept = [
-        _score(s.metrics.get(metric), s.intervals.get(metric)) if s else _score(None)
-        for s in audited
-    ]
-    left_out = [
-        row.questions["scored"] - scores.questions if scores else 0
-        for row, scores in zip(rows, audited, strict=True)
-    ]
-    columns = [
-        Column("All questions", _metric(group, metric).cells),
-        Column("Without errata", kept),
-        _numbers("Left out", left_out, fmt.whole),
-    ]
-    return Table(f"{group.main.title} with and without faulty gold answers", columns)
 
 
 def retrieval(group: Group) -> Table:
     rows = group.rows
     columns = [
-        *(_metric(group, name) for name in group.recalls),
+        *(metric_column(group, name) for name in group.recalls),
         _turns_cited(rows),
-        _metric(group, CONTEXT_RECALL.name),
+        metric_column(group, CONTEXT_RECALL.name),
         _numbers("Turns shown", (row.turns_shown for row in rows), fmt.tenths),
-        _numbers("Search p50", (row.search_seconds_p50 for row in rows), fmt.duration),
-        _numbers("Search p95", (row.search_seconds_p95 for row in rows), fmt.duration),
-        _numbers("Write", (row.write_seconds for row in rows), fmt.duration),
     ]
     return Table("Retrieval", _filled(columns))
 
@@ -133,6 +133,26 @@ def failure_causes(group: Group) -> Table:
     judged = group.main.measures == "correctness"
     missed = "its answer is wrong or at most half right" if judged else "a gold turn is not shown"
     return Table("Why questions were missed", columns, f"A question is missed when {missed}.")
+
+
+def cost_of_use(group: Group) -> Table:
+    rows = group.rows
+    rates = [
+        _numbers(
+            f"{unit.capitalize()} per 1,000 {use}",
+            (row.cost_of_use[f"{unit}_per_1000_{use}"] for row in rows),
+            write,
+        )
+        for use in ("messages", "questions")
+        for unit, write in (("dollars", fmt.money), ("tokens", fmt.whole))
+    ]
+    latencies = [
+        _numbers("Search p50", (row.search_seconds_p50 for row in rows), fmt.duration),
+        _numbers("Search p95", (row.search_seconds_p95 for row in rows), fmt.duration),
+        _numbers("Write", (row.write_seconds for row in rows), fmt.duration),
+    ]
+    note = "Cost is the whole run's. A message costs its storing; a question its search and answer."
+    return Table("Cost of use", _filled([_cost(rows), *rates, *latencies]), note)
 
 
 def tokens(group: Group) -> Table:
@@ -181,7 +201,8 @@ def dollars(group: Group) -> Table:
 
 def every_table(group: Group, *, brief: bool = False) -> list[Table]:
     """The ranking, then each other table that has something to show."""
-    makers = [ranking, by_category, errata, retrieval, failure_causes, tokens, time, dollars]
+    makers = [ranking, against_controls, by_category, retrieval, failure_causes]
+    makers += [cost_of_use, tokens, time, dollars]
     makers += [] if brief else [usage, other_scores]
     return [table for make in makers if (table := make(group)).columns]
 
@@ -199,23 +220,39 @@ def _ties(row: Row) -> str:
 
 
 def _score(value: float | None, interval: Interval | None = None) -> Cell:
-    return Cell(fmt.MISSING) if value is None else Cell(fmt.fraction(value), value, interval)
+    return Cell(fmt.MISSING) if value is None else Cell(fmt.fraction(value), value, interval, True)
 
 
-def _metric(group: Group, name: str) -> Column:
+def metric_column(group: Group, name: str) -> Column:
     cells = [_score(row.metrics.get(name), row.intervals.get(name)) for row in group.rows]
     return Column(group.metrics[name].title, cells)
 
 
-def _averages(group: Group) -> list[str]:
+def averages(group: Group) -> list[str]:
     """The metrics that weigh or choose categories, and so stand beside them."""
     return [name for name, metric in group.metrics.items() if metric.aggregate != "mean"]
 
 
-def _category_score(row: Row, category: str, metric: str) -> Cell:
-    if metric not in row.by_category.get(category, ()):
-        return _score(None)
-    return _score(row.by_category[category][metric], row.category_intervals[category][metric])
+def category_scores(group: Group, category: str) -> list[Cell]:
+    return [
+        _score(
+            row.by_category.get(category, {}).get(group.metric),
+            row.category_intervals.get(category, {}).get(group.metric),
+        )
+        for row in group.rows
+    ]
+
+
+def _without_errata(group: Group) -> list[Cell]:
+    metric, audited = group.metric, (row.without_errata for row in group.rows)
+    return [
+        _score(s.metrics.get(metric), s.intervals.get(metric)) if s else _score(None)
+        for s in audited
+    ]
+
+
+def _left_out(row: Row) -> int:
+    return row.questions["scored"] - row.without_errata.questions if row.without_errata else 0
 
 
 def _turns_cited(rows: Sequence[Row]) -> Column:

@@ -5,23 +5,39 @@ import shutil
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import digest, from_json, write_atomically
+from memory_toolkits.planning.commands import Report
+from memory_toolkits.planning.experiment import Experiment, TableOptions
 from memory_toolkits.report import Leaderboard
-from memory_toolkits.workspace.documents import Workspace, locked
+from memory_toolkits.workspace.documents import (
+    Document,
+    Workspace,
+    locked,
+    read_document,
+    write_document,
+)
 from memory_toolkits.workspace.run_index import load_results
 
-_ERRATA = "errata.json"
+_ERRATA, _TABLE = "errata.json", "table.json"
 
 logger = logging.getLogger(__name__)
 
 _RESULT_FILES = ("leaderboard.*", "questions.jsonl", "report.html", "hypotheses/*", "plots/*")
 
 
-def stored_runs(folder: Path, prices: Path | None = None) -> list[RunResult]:
-    if Workspace(folder, create=False).root.is_dir() and (runs := load_results(folder, prices)):
+class _KeptTable(Document):
+    options: dict[str, Any]
+
+
+def stored_runs(
+    folder: Path, prices: Path | None = None, *, prompts: bool = True
+) -> list[RunResult]:
+    is_used = Workspace(folder, create=False).root.is_dir()
+    if is_used and (runs := load_results(folder, prices, prompts=prompts)):
         return runs
     raise InputError(
         f"{folder} holds no results. Give the --output-dir of an earlier "
@@ -29,29 +45,56 @@ def stored_runs(folder: Path, prices: Path | None = None) -> list[RunResult]:
     )
 
 
-def kept_errata(*folders: Path) -> Path | None:
-    """The audit that one of these folders was last given."""
-    paths = (Workspace(folder, create=False).root / _ERRATA for folder in folders)
+def _kept(name: str, folders: Sequence[Path]) -> Path | None:
+    """What one of these folders was last given."""
+    paths = (Workspace(folder, create=False).root / name for folder in folders)
     return next(filter(Path.is_file, paths), None)
 
 
+def _table_options(given: Experiment | Report | None, folders: Sequence[Path]) -> dict[str, Any]:
+    path = None if isinstance(given, Report) and given.reset_table else _kept(_TABLE, folders)
+    kept = read_document(path, _KeptTable) if path else None
+    new = (
+        given.model_dump(include=set(TableOptions.own_fields()), exclude_unset=True)
+        if given
+        else {}
+    )
+    return (kept.options if kept else {}) | new
+
+
+def read_leaderboard(
+    folders: Sequence[Path], given: Experiment | Report | None = None, kept_in: Sequence[Path] = ()
+) -> Leaderboard:
+    """A wrong name in the table options stops a report. A run's results must be written anyway."""
+    kept_in = [*kept_in, *folders]
+    load, prices = (
+        (stored_runs, given.prices) if isinstance(given, Report) else (load_results, None)
+    )
+    runs = [run for folder in folders for run in load(folder, prices, prompts=False)]
+    errata = (given and given.errata) or _kept(_ERRATA, kept_in)
+    board = Leaderboard(
+        runs, errata=errata, table=TableOptions.of(**_table_options(given, kept_in))
+    )
+    if isinstance(given, Report) and (problems := board.unknown_table_names(given)):
+        raise InputError(" ".join(problems))
+    return board
+
+
 def write_leaderboard(
-    output_dir: Path,
-    folders: Sequence[Path] = (),
-    *,
-    errata: Path | None = None,
-    prices: Path | None = None,
-    plots: bool = False,
+    output_dir: Path, given: Experiment | Report | None = None, *, plots: bool = False
 ) -> tuple[Leaderboard, list[Path]]:
-    """Of `folders`, or else of `output_dir` itself."""
+    """Of a report's folders, or else of `output_dir` itself, which keeps what it is given."""
     workspace = Workspace(output_dir, create=False)
+    folders = given.folders if isinstance(given, Report) else [output_dir]
     # A run may still be working there, and its fuller table must not be overwritten.
     with locked(workspace.runs) if workspace.runs.is_dir() else nullcontext():
-        runs = [run for folder in folders for run in stored_runs(folder, prices)]
-        errata_file = errata or kept_errata(output_dir, *folders)
-        board = Leaderboard(runs or load_results(output_dir, prices), errata=errata_file)
-        if errata and workspace.root.is_dir():
-            write_atomically(workspace.root / _ERRATA, errata.read_bytes())
+        board = read_leaderboard(folders, given, [output_dir])
+        if given and workspace.root.is_dir():
+            if given.errata:
+                write_atomically(workspace.root / _ERRATA, given.errata.read_bytes())
+            table = _table_options(given, [output_dir])
+            if table or (workspace.root / _TABLE).exists():
+                write_document(workspace.root / _TABLE, _KeptTable(options=table))
         return board, board.write(output_dir, plots=plots)
 
 

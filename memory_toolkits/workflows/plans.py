@@ -115,6 +115,8 @@ class StagePlan(CommandPlan[Result]):
             raise
         board, files = self._write_leaderboard()
         outcome.files += files
+        for problem in board.unknown_table_names(self.options):
+            logger.warning("%s", problem)
         return _concluded(outcome, board)
 
     def _announce(self, runtime: Runtime, rows: Sequence[RunResult]) -> None:
@@ -126,7 +128,7 @@ class StagePlan(CommandPlan[Result]):
                 self._write_leaderboard()
 
     def _write_leaderboard(self) -> tuple[Leaderboard, list[Path]]:
-        return write_leaderboard(self.options.folder, errata=self.options.errata)
+        return write_leaderboard(self.options.folder, self.options)
 
     def _dry_result(self, estimates: list[Estimate]) -> Result:
         return Result([], [], [], [], {}, [], estimates=estimates)

@@ -5,7 +5,8 @@ Every file has one subject and is replaced whole, so workers with different rang
 
 import platform
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,7 +16,7 @@ from pydantic import Field
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.plugins import own_version
-from memory_toolkits.core.results import RunResult
+from memory_toolkits.core.results import RunResult, TrajectoryResult
 from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.inference_utils.accounting.prices import Price, PriceTable, read_prices
 from memory_toolkits.inference_utils.accounting.usage import merge_parameters
@@ -114,8 +115,10 @@ def store_result(
         publish(workspace, run.run_id, result.trajectory_id, workspace.reference(path))
 
 
-def load_results(output_dir: Path | str, prices: Path | None = None) -> list[RunResult]:
-    """The folder's runs, oldest first, with their dollars."""
+def load_results(
+    output_dir: Path | str, prices: Path | None = None, *, prompts: bool = True
+) -> list[RunResult]:
+    """The folder's runs, oldest first, with their dollars. `prompts` are most of their size."""
     workspace = Workspace(output_dir, create=False)
     if not workspace.root.is_dir():
         raise InputError(f"{output_dir} holds no results: it has no .memtk folder.")
@@ -124,7 +127,10 @@ def load_results(output_dir: Path | str, prices: Path | None = None) -> list[Run
     for file in files:
         file.run.provenance["last_run"] = (file.resumed or file.started).isoformat()
     overrides = read_prices(prices)
-    runs = [_assemble(workspace, file.run, PriceTable(file.prices | overrides)) for file in files]
+    runs = [
+        _assemble(workspace, file.run, PriceTable(file.prices | overrides), prompts)
+        for file in files
+    ]
     return [
         run
         for run, file in zip(runs, files, strict=True)
@@ -159,7 +165,27 @@ def _show_efforts(run: RunResult) -> None:
         run.notes.append(f"Reasoning effort of {name}: {shown}.")
 
 
-def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunResult:
+def _compact(result: TrajectoryResult, prompts: bool) -> TrajectoryResult:
+    """Rows repeat each other's questions and memories, so each such text is held once."""
+
+    def shared(texts: Iterable[str]) -> list[str]:
+        return list(map(sys.intern, texts))
+
+    for memory in (*result.memories, *(result.stored_evidence or ())):
+        memory.shown = sys.intern(memory.shown)
+        memory.source_ids = memory.source_ids and shared(memory.source_ids)
+    result.evidence_turns = {id_: sys.intern(text) for id_, text in result.evidence_turns.items()}
+    for each in result.questions:
+        texts = shared([each.question_id, each.question, each.answer, each.category])
+        each.question_id, each.question, each.answer, each.category = texts
+        each.evidence = shared(each.evidence)
+        each.source_ids = each.source_ids and shared(each.source_ids)
+        if not prompts:
+            each.answer_frame, each.judge_prompts = None, []
+    return result
+
+
+def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable, prompts: bool) -> RunResult:
     run = upgrade.header_without_secrets(run)
     folder = workspace.resolve(f"runs/{run.run_id}")
     questions: dict[str, dict[str, None]] = {}
@@ -168,7 +194,7 @@ def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunRe
         if expected := read_document(path, _Expected):
             positions |= expected.positions
             for trajectory_id, ids in expected.questions.items():
-                questions.setdefault(trajectory_id, {}).update(dict.fromkeys(ids))
+                questions.setdefault(trajectory_id, {}).update(dict.fromkeys(map(sys.intern, ids)))
     counters, addresses = set(), set()
     sent: dict[str, dict[str, list[Any]]] = {}
     for trajectory_id in sorted(questions, key=lambda name: positions.get(name, 0)):
@@ -176,7 +202,7 @@ def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable) -> RunRe
         pointer = read_document(folder / f"result-{digest(trajectory_id)}.json", _Pointer)
         output = pointer and read_document(workspace.resolve(pointer.result), EvaluationOutput)
         if output:
-            run.trajectories.append(output.result)
+            run.trajectories.append(_compact(output.result, prompts))
             counters |= {output.token_counter} if output.token_counter else set()
             addresses |= {address for each in output.addresses.values() for address in each}
             for cost in output.result.stages.values():

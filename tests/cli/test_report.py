@@ -60,7 +60,7 @@ def test_prices_and_errata_change_the_report(memtk, run_into, tmp_path, monkeypa
     assert row["usage"]["answer"]["dollars"] == pytest.approx(
         row["usage"]["answer"]["input_tokens"]
     )
-    assert row["without_errata"]["metrics"] == row["metrics"] and "faulty gold" in output
+    assert row["without_errata"]["metrics"] == row["metrics"] and "errata" in output
 
 
 @pytest.mark.parametrize("folder", ["absent", "."])

@@ -8,7 +8,7 @@ import pytest
 import memory_toolkits
 from memory_toolkits.datasets import open_dataset
 from memory_toolkits.report.comparison import compare_runs
-from memory_toolkits.report.formats.explorer import Texts, explorer_data
+from memory_toolkits.report.formats.explorer import Texts, layer_data, question_data
 from memory_toolkits.workspace.run_index import load_results
 from tests.support.harness import MODELS, layer_flags, leaderboard_rows, question_lines
 from tests.support.mock_server import error_reply, schema_of
@@ -159,7 +159,8 @@ def test_a_file_that_mixes_kinds_of_question(memtk, server, tmp_path):
     )
     assert memtk(*RUN, "--dataset-type", "JSONL", "--dataset-path", "own.jsonl")[0] == 0
     assert "Judge accuracy on 2 questions" in (tmp_path / "runs/leaderboard.tex").read_text()
-    [layer] = explorer_data(load_results("runs"), "judge_accuracy", (), Texts())["layers"]
+    [run] = load_results("runs")
+    layer = layer_data(run, question_data([run], (), Texts()), "judge_accuracy", Texts())
     assert [each["score"] for each in layer["results"]] == [0, 0, 1, 0.5]
     assert "\nchoice_accuracy 1.000\n" in memory_toolkits.explain("runs", "c:2")
     assert "\nJudge prompt 2:\n" in memory_toolkits.explain("runs", "c:3")

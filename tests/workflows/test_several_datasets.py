@@ -3,6 +3,7 @@
 import pytest
 
 import memory_toolkits
+from memory_toolkits.workspace.run_index import load_results
 from tests.support.harness import MODELS, leaderboard_rows
 
 EXPERIMENT = """
@@ -69,3 +70,11 @@ def test_a_bad_dataset_is_named_before_any_call(memtk, server, tmp_path, text, p
     (tmp_path / "all.toml").write_text(text)
     status, output = memtk(*RUN)
     assert (status, server.requests) == (2, []) and problem in output
+
+
+def test_the_result_of_a_choice_holds_its_options(memtk, server):
+    server.reply = lambda body: "(b)"
+    assert memtk(*RUN, "--dataset-type", "PersonaMem")[0] == 0
+    question = load_results("runs")[0].trajectories[0].questions[0]
+    assert question.chosen == question.choices[1]
+    assert leaderboard_rows("runs")[0]["cost_of_use"]["tokens_per_1000_messages"] > 1000

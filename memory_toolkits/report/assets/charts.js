@@ -1,11 +1,16 @@
 const PLOT = { height: 280, left: 48, right: 22, top: 14, bottom: 44 };
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const series = (row) => `series-${row % PALETTE_SIZE}`;
+const DASHES = ["6 4", "2 3", "8 3 2 3"];
+const isPartial = (series) => series.marks.includes("incomplete");
 
 // Round ticks that enclose the values, and each value's place between them from 0 to 1.
-function xAxis(values, logarithmic) {
+function xAxis(chart) {
+  if (chart.ticks.length) {
+    return { ticks: [...chart.ticks.keys()], place: (value) => (value + 0.5) / chart.ticks.length };
+  }
+  const values = chart.series.flatMap((each) => each.points.map((p) => p.x)).filter((x) => x !== null);
   const highest = Math.max(...values);
-  if (logarithmic) {
+  if (chart.logarithmic) {
     const first = Math.floor(Math.log10(Math.min(...values)));
     const decades = Math.ceil(Math.log10(highest)) - first;
     const ticks = Array.from({ length: decades + 1 }, (_, step) => 10 ** (first + step));
@@ -21,7 +26,8 @@ function xAxis(values, logarithmic) {
 function drawChart(chart, rows, width) {
   const right = width - PLOT.right;
   const bottom = PLOT.height - PLOT.bottom;
-  const axis = xAxis(chart.points.map((p) => p.x).filter((x) => x !== null), chart.logarithmic);
+  const axis = xAxis(chart);
+  const written = (value) => chart.ticks[value] ?? compact.format(value);
   const x = (value) => PLOT.left + axis.place(value) * (right - PLOT.left);
   const y = (value) => bottom - value * (bottom - PLOT.top);
   const level = (value, kind) =>
@@ -29,16 +35,27 @@ function drawChart(chart, rows, width) {
   const upright = (value, from, to, kind) =>
     svg("line", { class: kind, x1: x(value), x2: x(value), y1: y(from), y2: y(to) });
 
-  function mark(point) {
+  function mark(point, series, shift) {
     const row = rows[point.row];
-    const amount = point.x === null ? "" : ` at ${compact.format(point.x)}`;
-    return svg("g", { class: `mark ${series(point.row)}${point.partial ? " partial" : ""}` },
+    const amount = point.x === null ? "" : ` at ${written(point.x)}`;
+    const at = point.x + shift;
+    return svg("g", { class: isPartial(series) ? "mark partial" : "mark" },
       svg("title", {}, `${markedLabel(row)}: ${point.y.toFixed(3)}${amount}`),
       point.x === null ? level(point.y, "control") : [
-        point.interval && upright(point.x, ...point.interval, "whisker"),
-        svg("circle", { cx: x(point.x), cy: y(point.y), r: 8 }),
-        svg("text", { x: x(point.x), y: y(point.y) + 3.5 }, point.partial ? "!" : String(row.rank ?? "")),
+        point.interval && upright(at, ...point.interval, "whisker"),
+        svg("circle", { cx: x(at), cy: y(point.y), r: 8 }),
+        svg("text", { x: x(at), y: y(point.y) + 3.5 }, isPartial(series) ? "!" : String(row.rank ?? "")),
       ]);
+  }
+
+  // In a sweep, the series stand a little apart, so that no interval hides another.
+  function drawSeries(series, place) {
+    const shift = chart.ticks.length && 0.5 * ((place + 0.5) / chart.series.length - 0.5);
+    const line = series.points.map((point) => `${x(point.x + shift)},${y(point.y)}`).join(" ");
+    const dashes = series.points[0].x === null ? DASHES[series.look.number % DASHES.length] : "none";
+    return svg("g", { "stroke-dasharray": dashes, style: { color: series.look.colour } },
+      series.points.length > 1 && svg("polyline", { class: "sweep", points: line }),
+      series.points.map((point) => mark(point, series, shift)));
   }
 
   return svg("svg", { width, height: PLOT.height, role: "img", "aria-label": chart.title },
@@ -48,13 +65,10 @@ function drawChart(chart, rows, width) {
     ]),
     axis.ticks.map((tick) => [
       upright(tick, 0, 1, "grid"),
-      svg("text", { x: x(tick), y: bottom + 20 }, compact.format(tick)),
+      svg("text", { x: x(tick), y: bottom + 20 }, written(tick)),
     ]),
     svg("text", { x: (PLOT.left + right) / 2, y: PLOT.height - 4 }, chart.x_title),
-    chart.lines.map((line) => svg("polyline", {
-      class: "sweep", points: line.map((point) => `${x(point.x)},${y(point.y)}`).join(" "),
-    })),
-    chart.points.toReversed().map(mark));
+    chart.series.map(drawSeries).toReversed());
 }
 
 function chartFigure(chart, rows) {
@@ -62,14 +76,21 @@ function chartFigure(chart, rows) {
   const canvas = html("div", { class: "canvas", style: { height: `${PLOT.height}px` } });
   const redraw = () => replace(canvas, drawChart(chart, rows, canvas.clientWidth));
   new ResizeObserver(redraw).observe(canvas);
-  const legend = chart.points.map((point) => html("li", { class: series(point.row) },
-    html("span", { class: point.x === null ? "key dashed" : "key round" },
-      String(rows[point.row].rank ?? "")),
-    markedLabel(rows[point.row])));
+  const legend = chart.series.map((series) => {
+    const { colour, number } = series.look;
+    const key = series.points[0].x === null
+      ? svg("svg", { width: 24, height: 2, "aria-hidden": true }, svg("line", {
+        x2: 24, y1: 1, y2: 1, stroke: colour, "stroke-width": 2, "stroke-dasharray": DASHES[number % DASHES.length],
+      }))
+      : html("span", { class: "key round", style: { background: colour } },
+        series.points.length === 1 && String(rows[series.points[0].row].rank ?? ""));
+    return html("li", {}, key, markedLabel(series));
+  });
   return html("figure", {}, html("figcaption", {}, chart.title), canvas,
     html("ul", { class: "legend" }, legend),
-    note(chart.lines.length && "A line joins one layer's results as k grows."),
-    note(chart.points.some((point) => point.partial)
+    note(!chart.ticks.length && chart.series.some((series) => series.points.length > 1)
+      && "A line joins one layer's results as k grows. The numbers are ranks."),
+    note(chart.series.some(isPartial)
       && "! marks a run that has not finished. Its cost so far is less than its whole cost."),
     note(chart.omitted.length && `No figure for ${chart.omitted.join(", ")}.`));
 }

@@ -1,7 +1,14 @@
 "use strict";
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const PALETTE_SIZE = 8;
+const blocks = new Map();
+
+// Each block of data is parsed when it is first needed, so a page of many rows opens quickly.
+function block(name) {
+  if (!blocks.has(name)) blocks.set(name, JSON.parse(document.getElementById(`data-${name}`).textContent));
+  return blocks.get(name);
+}
+
+const data = block("report");
 
 // Strings become text nodes, so nothing from a dataset or a model is ever read as markup.
 function fill(node, attributes, children) {
@@ -43,4 +50,6 @@ const percent = (fraction) => `${100 * fraction}%`;
 const whole = (number) => number.toLocaleString("en");
 const rowName = (row) => [html("span", {}, row.label),
   row.marks.map((mark) => badge(mark, row.doubts.includes(mark) ? "bad" : mark))];
+const repeatsBadge = (row) => row.repeats > 1
+  && badge(`${row.repeats} repeats${row.spread === null ? "" : `, ± ${row.spread.toFixed(3)}`}`, "repeats");
 const markedLabel = (row) => row.label + (row.marks.length ? ` (${row.marks.join(", ")})` : "");

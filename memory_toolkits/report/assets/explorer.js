@@ -1,5 +1,9 @@
 const PAGE_SIZE = 15;
 const FIRST_MEMORIES = 10;
+const MOST_UNFOLDED = { characters: 400, turns: 3 };
+
+const questionsOf = (group) => block(`questions-${group.number}`);
+const answersOf = (group, row) => block(`answers-${group.number}-${row}`);
 
 // Each takes the two layers' results, null where there is none, and the question.
 const OUTCOMES = {
@@ -35,7 +39,7 @@ function retrievedMemories(layer, question, result) {
     const [text, sources, ranked] = stored.get(index);
     const evidence = (sources ?? []).filter((turn) => gold.has(turn));
     const part = result.shortened?.[0] === index ? result.shortened[1] : 0;
-    return { place, text: data.texts[text], evidence, ranked, part, cut: cut.has(index) && !part };
+    return { place, text: block("texts")[text], evidence, ranked, part, cut: cut.has(index) && !part };
   });
 }
 
@@ -49,27 +53,60 @@ function memoryList(memories) {
     memory.part && badge(`cut after ${whole(memory.part)} characters`, "degraded"),
     mixed && !memory.ranked && badge("beyond the top k"));
   const first = memories.filter((memory) => memory.place < FIRST_MEMORIES || memory.evidence.length);
-  const list = html("ol", { class: "memories" }, first.map(item));
+  const list = html("ol", { class: "memories", tabindex: -1 }, first.map(item));
   const showAll = (event) => {
     replace(list, memories.map(item));
     list.classList.add("all");
+    list.tabIndex = 0;
+    list.focus();
     event.target.remove();
   };
   const label = `Show all ${whole(memories.length)} memories`;
   return [list, first.length < memories.length && html("button", { onclick: showAll }, label)];
 }
 
+function rubricMarks(question, result) {
+  const item = (text, place) => {
+    const mark = result.marks?.[place] ?? null;
+    const words = { 0: "not met", 0.5: "half met", 1: "met" }[mark] ?? mark?.toFixed(2) ?? "not judged";
+    return html("li", {}, text, badge(words, { 0: "bad", 1: "good" }[mark]));
+  };
+  return question.rubric.length && html("ol", { class: "rubric" }, question.rubric.map(item));
+}
+
+function optionList(question, results) {
+  const item = (text) => html("li", {}, text, text === question.answer && badge("right", "good"),
+    results.map((result, place) => result?.chosen === text
+      && badge(`${"AB"[place]} chose this`, text === question.answer ? "good" : "bad")));
+  return html("ol", { class: "options", type: "a" }, question.choices.map(item));
+}
+
+// What is long is folded, so that the answers stay on the screen.
+function folded(title, entries) {
+  const characters = entries.reduce((sum, [, text]) => sum + text.length, 0);
+  if (!entries.length) return null;
+  if (characters <= MOST_UNFOLDED.characters && entries.length <= MOST_UNFOLDED.turns) {
+    return definitionList(entries);
+  }
+  return html("details", { class: "more" }, html("summary", {}, title), definitionList(entries));
+}
+
 function side(group, row, number, name) {
-  const layer = group.explorer.layers[row];
+  const layer = answersOf(group, row);
+  const question = questionsOf(group)[number];
   const result = layer.results[number];
   const heading = html("h4", {}, `${name}: ${group.rows[row].label}`, verdict(group, result),
     result?.cause && badge(data.causes[result.cause]));
   if (!result) return html("div", { class: "side" }, html("div", { class: "said" }, heading));
-  const memories = retrievedMemories(layer, group.explorer.questions[number], result);
+  const memories = retrievedMemories(layer, question, result);
   const size = result.tokens === undefined ? "" : `, context tokens: ${whole(result.tokens)}`;
-  const said = [["Error", result.error], ["Answer", result.prediction], ["Judge", result.judge]];
+  const said = [["Error", result.error], ["Answer", result.prediction], ["Judge", result.judge]]
+    .filter(([, text]) => text !== undefined);
+  const replies = result.marks && result.judge ? said.splice(-1) : [];
   return html("div", { class: "side" },
-    html("div", { class: "said" }, heading, definitionList(said.filter(([, text]) => text !== undefined))),
+    html("div", { class: "said" }, heading, definitionList(said), rubricMarks(question, result),
+      replies.length && html("details", { class: "more" }, html("summary", {}, "The judge's replies"),
+        definitionList(replies))),
     html("div", { class: "found" },
       note(`${name}'s memories: ${whole(fromRanges(result.retrieved).length)}${size}`),
       note(layer.abridged && "Too large for one page: only the first memories and the evidence are here."),
@@ -77,27 +114,46 @@ function side(group, row, number, name) {
 }
 
 function questionEntry(group, number, rows) {
-  const question = group.explorer.questions[number];
-  const results = rows.map((row) => group.explorer.layers[row].results[number]);
+  const question = questionsOf(group)[number];
+  const results = rows.map((row) => answersOf(group, row).results[number]);
+  const summary = html("summary", { onclick: (event) => { event.preventDefault(); turn(!entry.open); } },
+    html("span", { class: "asked" }, question.text || "No layer has reached this question.",
+      html("small", {}, `${question.id} · ${question.category}`,
+        question.faulty && badge("faulty gold answer", "degraded"))),
+    html("span", { class: "verdicts" },
+      results.map((result, place) => verdict(group, result, `${"AB"[place]}: `))));
   const body = html("div", { class: "body" });
-  const open = () => replace(body,
-    definitionList([
-      ["Gold answer", question.answer],
-      ...question.evidence.map(([turn, text]) => [`Evidence ${turn}`, data.texts[text]]),
-    ]),
-    html("div", { class: "sides" }, rows.map((row, place) => side(group, row, number, "AB"[place]))));
-  return html("details", { class: "question", ontoggle: open },
-    html("summary", {},
-      html("span", { class: "asked" }, question.text || "No layer has reached this question.",
-        html("small", {}, `${question.id} · ${question.category}`,
-          question.faulty && badge("faulty gold answer", "degraded"))),
-      html("span", { class: "verdicts" },
-        results.map((result, place) => verdict(group, result, `${"AB"[place]}: `)))),
-    body);
+  const onkeydown = (event) => event.key === "Escape" && entry.open && turn(false);
+  const entry = html("details", { class: question.faulty ? "question faulty" : "question", onkeydown }, summary, body);
+
+  function show(open) {
+    const evidence = open ? question.evidence : [];
+    entry.open = open;
+    replace(body, open && [
+      question.choices.length ? optionList(question, results)
+        : folded("Gold answer", [["Gold answer", question.answer]]),
+      folded(`Evidence (${evidence.length} ${evidence.length === 1 ? "turn" : "turns"})`,
+        evidence.map(([turn, text]) => [`Evidence ${turn}`, block("texts")[text]])),
+      html("div", { class: "sides" }, rows.map((row, place) => side(group, row, number, "AB"[place]))),
+      html("button", { class: "close", onclick: () => turn(false) }, "Close"),
+    ]);
+  }
+
+  // The address names both rows, since the ranking may have changed when a link is opened.
+  function turn(open) {
+    const others = view().getAll("question").filter((id) => id !== question.id);
+    const [a, b] = rows.map((row) => group.rows[row].run_id);
+    step({ a, b, question: [...others, open && question.id], section: "questions" });
+    show(open);
+    summary.focus();
+  }
+
+  show(view().getAll("question").includes(question.id));
+  return entry;
 }
 
 function explorer(group) {
-  const { questions, layers } = group.explorer;
+  const questions = questionsOf(group);
   if (!questions.length) return null;
   const ids = group.rows.map((row) => row.run_id);
   const names = group.rows.map((row) => [row.run_id, markedLabel(row)])
@@ -132,8 +188,10 @@ function explorer(group) {
   }
 
   function turnTo(from) {
-    remember({ from });
+    const pressed = [previous, next].includes(document.activeElement) && document.activeElement;
+    remember({ from, question: [] });
     show(from);
+    if (pressed.disabled) (pressed === next ? previous : next).focus();
   }
 
   function filter() {
@@ -142,7 +200,7 @@ function explorer(group) {
     rows = [first, second].map((id) => ids.indexOf(id));
     matches = [...questions.keys()].filter((number) => {
       const question = questions[number];
-      const [a, b] = rows.map((row) => layers[row].results[number]);
+      const [a, b] = rows.map((row) => answersOf(group, row).results[number]);
       const text = [question.id, question.text, question.answer, a?.prediction, b?.prediction]
         .join(" ").toLowerCase();
       return (!category || question.category === category)
@@ -165,7 +223,13 @@ function explorer(group) {
 
   filter();
   const from = Number.parseInt(stored.get("from"), 10);
-  show(from > 0 && from < matches.length ? from : 0);
+  const opened = stored.getAll("question");
+  const place = matches.findIndex((number) => questions[number].id === opened.at(-1));
+  show(place >= 0 ? place - (place % PAGE_SIZE) : from > 0 && from < matches.length ? from : 0);
+  for (const id of new Set([stored.get("a"), stored.get("b")])) {
+    if (id && !ids.includes(id)) sayGone(`the row ${id}`);
+  }
+  for (const id of opened) if (!questions.some((each) => each.id === id)) sayGone(`the question ${id}`);
   return [
     note(`Open a question to see both layers' memories and answers. Score: ${group.metric}.`),
     html("div", { class: "filters" }, menus.map((menu) => menu.field),

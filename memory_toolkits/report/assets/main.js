@@ -4,10 +4,12 @@ function sections(group) {
   const caveats = group.caveats.map((text) => html("li", {}, text));
   return [
     ["Ranking", [
-      sortableTable(group.ranking, rows, rankingCell),
+      html("p", { class: "finding" }, group.finding),
+      sortableTable(group.ranking, rows, rankingCell, (row) => [rowName(row), repeatsBadge(row)]),
       caveats.length && html("ul", { class: "caveats" }, caveats),
       pairedTests(group),
     ]],
+    ["Controls", sortableTable(group.controls, rows)],
     ["Trade-offs", charts.length && html("div", { class: "charts" }, charts)],
     ["Scores", [
       titledTable(group.categories, rows, shadedCell),
@@ -21,6 +23,11 @@ function sections(group) {
   ].filter(([, content]) => [content].flat(Infinity).some(Boolean));
 }
 
+function goTo(target) {
+  target?.scrollIntoView();
+  target?.focus({ preventScroll: true });
+}
+
 function showGroup(group) {
   const parts = sections(group);
   const link = (title) => {
@@ -28,13 +35,13 @@ function showGroup(group) {
     const onclick = (event) => {
       event.preventDefault();
       remember({ section });
-      document.getElementById(section).scrollIntoView();
+      goTo(document.getElementById(section));
     };
     return html("a", { href: addressOf({ section }), onclick }, title);
   };
   replace(document.getElementById("contents"), parts.map(([title]) => link(title)));
   replace(document.getElementById("report"), parts.map(([title, content]) =>
-    html("section", { id: title.toLowerCase() }, html("h2", {}, title), content)));
+    html("section", { id: title.toLowerCase(), tabindex: -1 }, html("h2", {}, title), content)));
 }
 
 function groupChooser() {
@@ -52,15 +59,31 @@ function groupChooser() {
     data.groups.map(choice));
 }
 
+// A row's id outlasts its group's number, which moves when other rows go.
+function chosenGroup() {
+  const holds = (id) => (group) => group.rows.some((row) => row.run_id === id);
+  const number = view().get("group");
+  const group = data.groups.find(holds(view().get("a"))) ?? data.groups.find(holds(view().get("b")))
+    ?? data.groups[(number ?? 1) - 1];
+  if (!group && number) sayGone(`group ${number}`);
+  return group ?? data.groups[0];
+}
+
 function showView() {
-  const group = data.groups[view().get("group") - 1] ?? data.groups[0];
+  const gone = document.getElementById("gone");
+  replace(gone);
+  const group = chosenGroup();
   if (!group) return;
   const radio = document.getElementsByName("group")[data.groups.indexOf(group)];
   if (radio) radio.checked = true;
   showGroup(group);
-  document.getElementById(view().get("section") ?? location.hash.slice(1))?.scrollIntoView();
+  const section = view().get("section") ?? location.hash.slice(1);
+  const asked = (section === "questions" || !view().has("section"))
+    && [...document.querySelectorAll(".question[open] > summary")].at(-1);
+  goTo(gone.textContent ? gone : asked || document.getElementById(section));
 }
 
+replace(document.getElementById("overview"), data.overview && overviewTable(data.overview));
 replace(document.getElementById("groups"), groupChooser());
 addEventListener("hashchange", showView);
 showView();

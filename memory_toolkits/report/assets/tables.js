@@ -35,11 +35,11 @@ function sortKeys(column) {
   return column.cells.map((cell) => (numeric || cell.text === "-" ? cell.value : cell.text));
 }
 
-function sortableTable(table, rows, drawCell = plainCell) {
+function sortableTable(table, rows, drawCell = plainCell, name = rowName) {
   if (!table.columns.length) return null;
   const lines = rows.map((row, index) => html("tr", { class: row.rank ? "ranked" : "unranked" },
     html("td", { class: "rank" }, String(row.rank ?? "-")),
-    html("th", { scope: "row" }, rowName(row)),
+    html("th", { scope: "row" }, name(row)),
     table.columns.map((column, place) => drawCell(column.cells[index], place))));
   const body = html("tbody", {}, lines);
   const columns = [
@@ -48,19 +48,30 @@ function sortableTable(table, rows, drawCell = plainCell) {
     ...table.columns.map((column) => [column.title, sortKeys(column)]),
   ];
   const headings = columns.map(([title], place) => html("th", { scope: "col" },
-    html("button", { type: "button", onclick: () => sortBy(place) }, title)));
+    html("button", { type: "button", onclick: () => turn(place) }, title)));
 
-  function sortBy(place) {
-    const keys = columns[place][1];
+  const key = `sort ${table.title}`;
+
+  function turn(place) {
+    const [title, keys] = columns[place];
     const before = headings[place].getAttribute("aria-sort");
     const risesFirst = place === 0 || keys.some((key) => typeof key === "string");
     const rising = before ? before === "descending" : risesFirst;
+    step({ [key]: `${rising ? "up" : "down"} ${title}`, section: body.closest("section").id });
+    sortBy(place, rising);
+  }
+
+  function sortBy(place, rising) {
+    const keys = columns[place][1];
     headings.forEach((heading) => heading.removeAttribute("aria-sort"));
     headings[place].setAttribute("aria-sort", rising ? "ascending" : "descending");
     const order = [...keys.keys()].sort((a, b) => compareKeys(keys[a], keys[b], rising ? 1 : -1));
     replace(body, order.map((index) => lines[index]));
   }
 
+  const [, direction, title] = view().get(key)?.match(/^(up|down) (.*)/s) ?? [];
+  const sorted = columns.findIndex((column) => column[0] === title);
+  if (sorted >= 0) sortBy(sorted, direction === "up");
   return [scrolling(table.title, "layers", headings, body), note(table.note)];
 }
 
@@ -78,6 +89,17 @@ function textTable(title, headings, lines) {
   const body = html("tbody", {}, lines.map(([name, ...cells]) => html("tr", {},
     html("th", { scope: "row" }, name), cells.map((cell) => html("td", {}, cell)))));
   return scrolling(title, "text", headings.map((text) => html("th", { scope: "col" }, text)), body);
+}
+
+function overviewTable(table) {
+  const line = ([[label], ...cells]) => html("tr", {}, html("th", { scope: "row" }, label),
+    cells.map(([text, best]) => html("td", {}, html(best ? "strong" : "span", {}, text))));
+  const headings = table.headings.map((text) => {
+    const [, dataset = text, metric] = text.match(/^(.*): (.*)/s) ?? [];
+    return html("th", { scope: "col" }, dataset, metric && html("small", {}, metric));
+  });
+  const body = html("tbody", {}, table.blocks.flat().map(line));
+  return [html("h2", {}, table.title), scrolling(table.title, "overview", headings, body), note(table.caption)];
 }
 
 function pairedTests(group) {

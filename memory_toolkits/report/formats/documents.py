@@ -1,13 +1,15 @@
 """The leaderboard as Markdown and as LaTeX."""
 
 import re
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 
 from memory_toolkits.core.reply_text import printable
 from memory_toolkits.report import tables
 from memory_toolkits.report.caveats import caveats, definitions
-from memory_toolkits.report.formats.paper import PaperTable
+from memory_toolkits.report.findings import finding
+from memory_toolkits.report.formats.paper import TIED, PaperTable
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.tables import Cell, Table
 
@@ -24,22 +26,26 @@ _LATEX_SPECIALS = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "±": r"$\pm$",
+        TIED: r"$^\dagger$",
     }
 )
+_HEADING_WIDTH = 12
 _SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 
 
-def markdown(groups: Sequence[Group], for_papers: Sequence[PaperTable]) -> str:
-    blocks = ["# Leaderboard"]
+def markdown(
+    overview: PaperTable | None, groups: Sequence[Group], for_papers: Sequence[PaperTable]
+) -> str:
+    blocks = ["# Leaderboard", *(_markdown_paper(overview) if overview else ())]
     for group in groups:
-        blocks.append(f"## {_markdown_text(group.title)}")
+        blocks += [f"## {_markdown_text(group.title)}", _markdown_text(finding(group))]
         ranking, *details = tables.every_table(group)
         blocks += _markdown_table(ranking, group)
         blocks.append(_bullets(caveats(group, groups)))
         for table in details:
             blocks += [f"### {table.title}", *_markdown_table(table, group)]
     for each in for_papers:
-        blocks += ["## Layers by backbone", _markdown_text(each.caption), _markdown_paper(each)]
+        blocks += _markdown_paper(each)
     blocks.append("## Definitions")
     blocks.append(_bullets(f"{name}: {text}" for name, text in definitions(groups).items()))
     return "\n\n".join(filter(None, blocks)) + "\n"
@@ -61,19 +67,23 @@ def _markdown_table(table: Table, group: Group) -> list[str]:
     for index, row in enumerate(group.rows):
         cells = (column.cells[index].full_text for column in table.columns)
         lines.append([tables.rank_text(row), _markdown_text(row.screen_label), *cells])
-    return ["\n".join(f"| {' | '.join(line)} |" for line in lines), table.note]
+    return ["\n".join(f"| {' | '.join(line)} |" for line in lines), _markdown_text(table.note)]
 
 
-def _markdown_paper(table: PaperTable) -> str:
+def _markdown_paper(table: PaperTable) -> list[str]:
     lines = [list(map(_markdown_text, table.headings))]
-    lines.append(["---", "---", *("--:" for _ in table.headings[2:])])
+    lines.append(["---"] * table.names + ["--:"] * (len(table.headings) - table.names))
     for line in chain(*table.blocks):
         lines.append([f"**{text}**" if bold else _markdown_text(text) for text, bold in line])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return [f"## {table.title}", _markdown_text(table.caption), grid]
 
 
-def latex(groups: Sequence[Group], for_papers: Sequence[PaperTable]) -> str:
+def latex(
+    overview: PaperTable | None, groups: Sequence[Group], for_papers: Sequence[PaperTable]
+) -> str:
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
+    lines += _latex_paper(overview) if overview else ()
     for group in groups:
         lines += _latex_ranking(group, groups)
     for each in for_papers:
@@ -82,7 +92,18 @@ def latex(groups: Sequence[Group], for_papers: Sequence[PaperTable]) -> str:
 
 
 def _latex_text(text: str) -> str:
-    return printable(text).translate(_LATEX_SPECIALS)
+    """The braces keep LaTeX from reading the text's start as part of a line break before it."""
+    return "{}" * text.startswith(("[", "*")) + printable(text).translate(_LATEX_SPECIALS)
+
+
+def _latex_heading(text: str) -> str:
+    """On several lines, so that ten long categories need not shrink the table."""
+    parts = (
+        textwrap.wrap(part, _HEADING_WIDTH, break_long_words=False) for part in text.split(": ")
+    )
+    lines = list(map(_latex_text, chain(*parts)))
+    stacked = r" \\ ".join(lines)
+    return rf"\begin{{tabular}}[b]{{@{{}}r@{{}}}}{stacked}\end{{tabular}}" if lines[1:] else stacked
 
 
 def _latex_cell(cell: Cell) -> str:
@@ -92,7 +113,8 @@ def _latex_cell(cell: Cell) -> str:
 
 def _latex_ranking(group: Group, groups: Sequence[Group]) -> Iterator[str]:
     table = tables.ranking(group)
-    caption = " ".join(filter(None, [f"{group.title}.", table.note, *caveats(group, groups)]))
+    sentences = [f"{group.title}.", finding(group), table.note, *caveats(group, groups)]
+    caption = " ".join(filter(None, sentences))
     blocks = [
         [
             [tables.rank_text(row), _latex_text(row.marked_label)]
@@ -110,16 +132,20 @@ def _latex_paper(table: PaperTable) -> Iterator[str]:
         return rf"\textbf{{{_latex_text(text)}}}" if bold else _latex_text(text)
 
     blocks = [[[cell(*each) for each in line] for line in block] for block in table.blocks]
-    return _latex_table(table.caption, "ll", table.headings, blocks)
+    return _latex_table(table.caption, "l" * table.names, table.headings, blocks)
 
 
 def _latex_table(
-    caption: str, first_two: str, headings: list[str], blocks: list[list[list[str]]]
+    caption: str, first: str, headings: list[str], blocks: list[list[list[str]]]
 ) -> Iterator[str]:
-    yield from (r"\begin{table*}[t]", r"\centering\small", rf"\caption{{{_latex_text(caption)}}}")
+    yield from (
+        r"\begin{table*}[t]",
+        r"\centering\small\setlength{\tabcolsep}{4pt}",
+        rf"\caption{{{_latex_text(caption)}}}",
+    )
     yield from (r"\smallskip", _SHRINK_TO_FIT + "{%")
-    yield from (rf"\begin{{tabular}}{{{first_two.ljust(len(headings), 'r')}}}", r"\toprule")
-    yield " & ".join(map(_latex_text, headings)) + r" \\"
+    yield from (rf"\begin{{tabular}}{{{first.ljust(len(headings), 'r')}}}", r"\toprule")
+    yield " & ".join(map(_latex_heading, headings)) + r" \\"
     for block in blocks:
         yield r"\midrule"
         yield from (" & ".join(line) + r" \\" for line in block)

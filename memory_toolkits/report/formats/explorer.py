@@ -1,9 +1,10 @@
 """The question explorer's data, packed so that whole histories fit in one page."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from memory_toolkits.core.results import QuestionResult, RunResult, TrajectoryResult
+from memory_toolkits.report.formatting import category
 from memory_toolkits.report.scores import QuestionKey, expected_questions, results_of
 
 # Past this much memory text, a row keeps only each question's evidence and first memories.
@@ -25,25 +26,23 @@ class Texts:
         return list(self._numbers)
 
 
-def explorer_data(
-    runs: Sequence[RunResult], metric: str, faulty: Collection[str], texts: Texts
-) -> dict[str, Any]:
+def question_data(
+    runs: Sequence[RunResult], faulty: Collection[str], texts: Texts
+) -> dict[QuestionKey, dict[str, Any]]:
     questions: dict[QuestionKey, dict[str, Any]] = {}
     for run in runs:
         for trajectory in run.trajectories:
             for question in trajectory.questions:
                 key = (trajectory.trajectory_id, question.question_id)
-                if key not in questions:
+                # Results from earlier releases hold neither options nor a rubric.
+                if key not in questions or question.choices or question.rubric:
                     questions[key] = _question(question, trajectory, faulty, texts)
     for history, name in expected_questions(runs[0]):
         unreached = QuestionResult(question_id=name, question="", answer="", category="unfinished")
         if (history, name) not in questions:
             nothing = TrajectoryResult(trajectory_id=history, questions=[])
             questions[history, name] = _question(unreached, nothing, faulty, texts)
-    return {
-        "questions": list(questions.values()),
-        "layers": [_layer(run, list(questions), metric, texts) for run in runs],
-    }
+    return questions
 
 
 def to_ranges(numbers: list[int]) -> list[int | tuple[int, int]]:
@@ -68,14 +67,16 @@ def _question(
         "history": trajectory.trajectory_id,
         "text": question.question,
         "answer": question.answer,
-        "category": question.category,
+        "category": category(question.category),
+        "choices": question.choices,
+        "rubric": question.rubric,
         "evidence": [(turn, texts.number(turns.get(turn, ""))) for turn in question.evidence],
         "faulty": question.question_id in faulty,
     }
 
 
-def _layer(
-    run: RunResult, keys: Sequence[QuestionKey], metric: str, texts: Texts
+def layer_data(
+    run: RunResult, keys: Iterable[QuestionKey], metric: str, texts: Texts
 ) -> dict[str, Any]:
     size = sum(len(memory.shown) for t in run.trajectories for memory in t.memories)
     abridged = size > ROW_TEXT_LIMIT
@@ -118,6 +119,8 @@ def _result(question: QuestionResult, run: RunResult, metric: str) -> dict[str, 
         "score": None if score is None else round(score, 4),
         "prediction": question.prediction,
         "judge": question.judge_reply,
+        "chosen": question.chosen,
+        "marks": question.rubric_marks or None,
         "cause": question.failure_cause,
         "error": question.error,
         "tokens": question.context_tokens,

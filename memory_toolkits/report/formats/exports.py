@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -12,8 +12,10 @@ from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.report.caveats import caveats
 from memory_toolkits.report.costs import StageUsage
+from memory_toolkits.report.findings import finding
 from memory_toolkits.report.formatting import CAUSE_TITLES, setting
 from memory_toolkits.report.groups import Group
+from memory_toolkits.report.overview import Overview
 from memory_toolkits.report.rows import Row
 from memory_toolkits.report.scores import expected_questions, results_of
 
@@ -31,15 +33,19 @@ _QUESTION_FIELDS = (
 )  # fmt: skip
 
 
-def leaderboard_json(groups: Sequence[Group], hypothesis_files: Mapping[str, str]) -> str:
+def leaderboard_json(
+    overview: Overview | None, groups: Sequence[Group], hypothesis_files: Mapping[str, str]
+) -> str:
     rows = [row for group in groups for row in group.rows]
     document = {
         "format_version": FORMAT_VERSION,
+        "overview": overview and _overview(overview),
         "rows": [asdict(row) for row in rows],
         "groups": [
             {
                 "group": group.number,
                 "title": group.title,
+                "result": finding(group),
                 "ranked_by": group.metric,
                 "comparisons": [asdict(comparison) for comparison in group.comparisons],
                 "control_comparisons": [asdict(test) for test in group.control_comparisons],
@@ -53,6 +59,43 @@ def leaderboard_json(groups: Sequence[Group], hypothesis_files: Mapping[str, str
         },
     }
     return json.dumps(document, indent=2, default=str) + "\n"
+
+
+def _overview(overview: Overview) -> dict[str, Any]:
+    def score(row: Row | None, group: Group) -> dict[str, Any] | None:
+        if row is None:
+            return None
+        place = {
+            name: getattr(row, name) for name in ("run_id", "rank", "ties", "status", "doubts")
+        }
+        metric = group.metric
+        return {"value": row.metrics.get(metric), "interval": row.intervals.get(metric), **place}
+
+    return {
+        "datasets": [
+            {"name": ", ".join(names), "group": group.number, "metric": group.metric}
+            for names, group in zip(overview.names, overview.groups, strict=True)
+        ],
+        "layers": [
+            {"label": label, "scores": list(map(score, rows, overview.groups))}
+            for label, rows in overview.lines.items()
+        ],
+    }
+
+
+def overview_csv(overview: Overview) -> str:
+    """Each score has its status beside it, so that an unfinished one cannot pass for final."""
+    whole = _overview(overview)
+    records = [{"label": layer["label"]} for layer in whole["layers"]]
+    for record, layer in zip(records, whole["layers"], strict=True):
+        for dataset, score in zip(whole["datasets"], layer["scores"], strict=True):
+            for title, key in (
+                (dataset["metric"], "value"),
+                ("rank", "rank"),
+                ("status", "status"),
+            ):
+                record[f"{dataset['name']}.{title}"] = score and score[key]
+    return _csv(records)
 
 
 def flat_records(rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -72,7 +115,7 @@ def _flat_parts(row: Row) -> Iterator[dict[str, Any]]:
         scores |= {name: value, f"{name}_low": low, f"{name}_high": high}
     yield scores
     yield {f"{name}_spread": value for name, value in row.spread.items()}
-    yield {name: getattr(row, name) for name in _FIGURES}
+    yield {name: getattr(row, name) for name in _FIGURES} | row.cost_of_use
     yield {
         f"{stage}_{field.name}": getattr(spent, field.name, None)
         for stage, spent in row.usage.items()
@@ -92,7 +135,10 @@ def _flat_parts(row: Row) -> Iterator[dict[str, Any]]:
 
 
 def leaderboard_csv(rows: Sequence[Row]) -> str:
-    records = flat_records(rows)
+    return _csv(flat_records(rows))
+
+
+def _csv(records: Sequence[dict[str, Any]]) -> str:
     stream = io.StringIO()
     writer = csv.writer(stream)
     writer.writerow(map(_spreadsheet_cell, records[0] if records else _IDENTITY))
@@ -108,7 +154,9 @@ def _spreadsheet_cell(value: Any) -> Any:
     return "'" * is_formula + printable(value)
 
 
-def question_lines(row: Row, run: RunResult, repeat: int) -> Iterator[dict[str, Any]]:
+def question_lines(
+    row: Row, run: RunResult, repeat: int, faulty: Collection[str] | None
+) -> Iterator[dict[str, Any]]:
     """A record for every expected question, so that a partial run cannot pass for a whole one."""
     results = {(trajectory, q.question_id): q for trajectory, q in results_of(run)}
     unfinished = dict.fromkeys(_QUESTION_FIELDS) | {"metrics": {}, "error": NOT_FINISHED}
@@ -122,8 +170,9 @@ def question_lines(row: Row, run: RunResult, repeat: int) -> Iterator[dict[str, 
             "trajectory_id": trajectory_id,
             "question_id": question_id,
             **({n: getattr(result, n) for n in _QUESTION_FIELDS} if result else unfinished),
+            **({} if faulty is None else {"faulty_gold": question_id in faulty}),
         }
 
 
-def json_lines(records: Iterable[dict[str, Any]]) -> bytes:
-    return b"".join(to_json(record) + b"\n" for record in records)
+def json_lines(records: Iterable[dict[str, Any]]) -> Iterator[bytes]:
+    return (to_json(record) + b"\n" for record in records)

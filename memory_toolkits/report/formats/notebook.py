@@ -2,15 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import chain
 
 from memory_toolkits.core.reply_text import printable
 from memory_toolkits.report import tables
 from memory_toolkits.report.caveats import caveats
+from memory_toolkits.report.findings import finding
+from memory_toolkits.report.formats.paper import PaperTable
 from memory_toolkits.report.groups import Group
 
 
-def notebook_html(groups: Sequence[Group]) -> str:
+def notebook_html(overview: PaperTable | None, groups: Sequence[Group]) -> str:
     parts = []
+    if overview:
+        lines = [_each("th", overview.headings)]
+        for line in chain(*overview.blocks):
+            cells = (f"<td>{_each('b' if bold else 'span', [text])}</td>" for text, bold in line)
+            lines.append("".join(cells))
+        parts += [_each("h4", [overview.title]), _table(lines), _each("p", [overview.caption])]
     for group in groups:
         table = tables.ranking(group)
         lines = [_each("th", ["Rank", "Layer", *(column.title for column in table.columns)])]
@@ -19,11 +28,16 @@ def notebook_html(groups: Sequence[Group]) -> str:
             lines.append(_each("td", [tables.rank_text(row), row.screen_label, *cells]))
         parts += [
             _each("h4", [group.title]),
-            f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>",
+            _each("p", [finding(group)]),
+            _table(lines),
             f"<ul>{_each('li', filter(None, [table.note, *caveats(group, groups)]))}</ul>",
         ]
     # Without these classes, Jupyter reads the text between two dollar signs as a formula.
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts) or "No results yet."}</div>'
+
+
+def _table(lines: Iterable[str]) -> str:
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
 def _each(tag: str, texts: Iterable[str]) -> str:

@@ -6,8 +6,9 @@ policy admits that one script and one style sheet, by their hashes, and no reque
 
 import base64
 import hashlib
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict
+from datetime import UTC, datetime
 from importlib.resources import files
 from itertools import pairwise
 from string import Template
@@ -17,8 +18,10 @@ from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.report import tables
 from memory_toolkits.report.caveats import caveats, definitions
-from memory_toolkits.report.formats.charts import charts
-from memory_toolkits.report.formats.explorer import Texts, explorer_data
+from memory_toolkits.report.findings import finding
+from memory_toolkits.report.formats.charts import Look, charts
+from memory_toolkits.report.formats.explorer import Texts, layer_data, question_data
+from memory_toolkits.report.formats.paper import PaperTable
 from memory_toolkits.report.formatting import CAUSE_TITLES, MISSING, setting
 from memory_toolkits.report.groups import Comparison, Group
 from memory_toolkits.report.rows import Row
@@ -28,52 +31,69 @@ _SCRIPTS = ("dom.js", "view.js", "tables.js", "charts.js", "explorer.js", "main.
 
 
 def page(
-    groups: Sequence[Group], runs: Mapping[str, RunResult], faulty: Mapping[str, Collection[str]]
-) -> str:
-    texts = Texts()
-    sections = []
+    overview: PaperTable | None,
+    groups: Sequence[Group],
+    runs: Mapping[str, RunResult],
+    faulty: Mapping[str, Collection[str]],
+    looks: Mapping[str, Look],
+) -> Iterator[bytes]:
+    """In pieces. Each row's answers are a block of their own, which is read when it is shown."""
+    script, style = "\n".join(map(_asset, _SCRIPTS)), _asset("report.css")
+    values = {"script": script, "script_hash": _hash(script)}
+    values |= {"style": style, "style_hash": _hash(style)}
+    values["written"] = f"{datetime.now(UTC):%Y-%m-%d at %H:%M} UTC"
+    start, end = (
+        Template(part).substitute(values) for part in _asset("report.html").split("$data")
+    )
+    yield start.encode()
+    texts, sections = Texts(), []
     for group in groups:
         members = [runs[row.run_id] for row in group.rows]
         rejected = {name for run in members for name in faulty.get(run.run_id, ())}
-        explorer = explorer_data(members, group.context_metric, rejected, texts)
-        sections.append(_figures(group, groups) | {"explorer": explorer})
+        questions = question_data(members, rejected, texts)
+        yield _block(f"questions-{group.number}", list(questions.values()))
+        for place, run in enumerate(members):
+            answers = layer_data(run, questions, group.context_metric, texts)
+            yield _block(f"answers-{group.number}-{place}", answers)
+        sections.append(_figures(group, groups, looks))
+    yield _block("texts", texts.as_list())
     data = {
+        "overview": overview,
         "groups": sections,
-        "texts": texts.as_list(),
         "causes": CAUSE_TITLES,
         "definitions": list(definitions(groups).items()),
     }
-    script, style = "\n".join(map(_asset, _SCRIPTS)), _asset("report.css")
-    return Template(_asset("report.html")).substitute(
-        script=script,
-        script_hash=_hash(script),
-        style=style,
-        style_hash=_hash(style),
-        data=to_json(data).decode().replace("<", "\\u003c"),
-    )
+    yield _block("report", data) + end.encode()
 
 
-def _figures(group: Group, groups: Sequence[Group]) -> dict[str, Any]:
+def _block(name: str, content: Any) -> bytes:
+    text = to_json(content).replace(b"<", b"\\u003c")
+    return b'<script id="data-%b" type="application/json">%b</script>\n' % (name.encode(), text)
+
+
+def _figures(group: Group, groups: Sequence[Group], looks: Mapping[str, Look]) -> dict[str, Any]:
     labels = {row.run_id: row.marked_label for row in group.rows}
     shown = _main_comparisons(group)
-    details = (tables.retrieval, tables.other_scores, tables.errata)
-    costs = (tables.dollars, tables.tokens, tables.usage, tables.time)
+    costs = (tables.cost_of_use, tables.dollars, tables.tokens, tables.usage, tables.time)
     return {
+        "number": group.number,
         "title": group.title,
+        "finding": finding(group),
         "metric": group.metrics[group.context_metric].title,
         "judged": group.main.measures == "correctness",
         "rows": [
-            {name: getattr(row, name) for name in ("run_id", "label", "rank", "doubts")}
-            | {"marks": row.marks + ["newest"] * row.newest}
+            {name: getattr(row, name) for name in ("run_id", "label", "rank", "doubts", "repeats")}
+            | {"marks": row.marks + ["newest"] * row.newest, "spread": row.spread.get(group.metric)}
             for row in group.rows
         ],
         "caveats": caveats(group, groups),
-        "ranking": asdict(tables.ranking(group)),
-        "categories": asdict(tables.by_category(group)),
-        "causes": asdict(tables.failure_causes(group)),
-        "details": [asdict(make(group)) for make in details],
-        "costs": [asdict(make(group)) for make in costs],
-        "charts": [asdict(chart) for chart in charts(group)],
+        "ranking": tables.ranking(group),
+        "controls": tables.against_controls(group),
+        "categories": tables.by_category(group),
+        "causes": tables.failure_causes(group),
+        "details": [tables.retrieval(group), tables.other_scores(group)],
+        "costs": [make(group) for make in costs],
+        "charts": charts(group, looks),
         "comparisons": [
             asdict(test)
             | {

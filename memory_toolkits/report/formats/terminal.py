@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from rich import box
 from rich.cells import cell_len
@@ -12,6 +13,8 @@ from rich.text import Text
 from memory_toolkits.core.reply_text import printable
 from memory_toolkits.report import tables
 from memory_toolkits.report.caveats import caveats
+from memory_toolkits.report.findings import finding
+from memory_toolkits.report.formats.paper import PaperTable
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.tables import Cell, Column, Table
 
@@ -19,17 +22,29 @@ _GAP = 2
 _STYLES = {"complete": "", "degraded": "yellow", "incomplete": "red"}
 
 
-def print_groups(groups: Sequence[Group], console: Console, *, details: bool) -> None:
+def print_groups(
+    overview: PaperTable | None, groups: Sequence[Group], console: Console, *, details: bool
+) -> None:
     """Only the ranking's own score keeps its interval, to save room."""
     if not groups:
         console.print("No results yet.")
+    if overview:
+        _print_overview(overview, console)
     for group in groups:
         console.print()
         console.print(_text(group.title, console, "bold underline"))
+        console.print(_text(finding(group), console))
         ranking, *others = tables.every_table(group, brief=True)
         main, *rest = ranking.columns
+        names = [
+            (
+                tables.rank_text(row),
+                _text(row.screen_label, console, "red" if row.doubts else _STYLES[row.status]),
+            )
+            for row in group.rows
+        ]
         _print_table(
-            replace(ranking, columns=[main, *map(_without_intervals, rest)]), group, console
+            replace(ranking, columns=[main, *map(_without_intervals, rest)]), names, console
         )
         if remarks := caveats(group, groups):
             console.print()
@@ -37,20 +52,28 @@ def print_groups(groups: Sequence[Group], console: Console, *, details: bool) ->
             console.print(_text(f"* {remark}", console))
         for table in others if details else ():
             columns = list(map(_without_intervals, table.columns))
-            _print_table(replace(table, columns=columns), group, console)
+            _print_table(replace(table, columns=columns), names, console)
+
+
+def _print_overview(overview: PaperTable, console: Console) -> None:
+    """A star stands for bold, which a log does not keep."""
+    labels, *scores = zip(*chain(*overview.blocks), strict=True)
+    columns = [
+        Column(title, [Cell(_text("*" * bold + text, console).plain) for text, bold in cells])
+        for title, cells in zip(overview.headings[1:], scores, strict=True)
+    ]
+    table = Table(overview.title, columns, overview.caption.replace("is in bold", "has a star"))
+    _print_table(table, [("", _text(label, console)) for label, _ in labels], console)
 
 
 def _without_intervals(column: Column) -> Column:
     return Column(column.title, [Cell(cell.text) for cell in column.cells])
 
 
-def _print_table(table: Table, group: Group, console: Console) -> None:
-    labels = [
-        _text(row.screen_label, console, "red" if row.doubts else _STYLES[row.status])
-        for row in group.rows
-    ]
-    ranks = [tables.rank_text(row) for row in group.rows]
-    rank_width = max(map(len, ranks))
+def _print_table(table: Table, names: Sequence[tuple[str, Text]], console: Console) -> None:
+    """`names` has each row's rank and label."""
+    ranks, labels = zip(*names, strict=True)
+    rank_width = max(1, *map(len, ranks))
     wanted = max(len("Layer"), *(label.cell_len for label in labels))
     room = console.width - rank_width - _GAP
     console.print()
@@ -65,7 +88,7 @@ def _print_table(table: Table, group: Group, console: Console) -> None:
             pad_edge=False,
             width=rank_width + _GAP + label_width + used,
         )
-        grid.add_column("#", justify="right", width=rank_width)
+        grid.add_column("#" * any(ranks), justify="right", width=rank_width)
         grid.add_column("Layer", width=label_width, overflow="fold")
         for column in columns:
             has_intervals = any(cell.interval for cell in column.cells)
@@ -75,7 +98,7 @@ def _print_table(table: Table, group: Group, console: Console) -> None:
                 width=_width(column),
                 overflow="fold",
             )
-        for index, (rank, label) in enumerate(zip(ranks, labels, strict=True)):
+        for index, (rank, label) in enumerate(names):
             grid.add_row(rank, label, *(Text(column.cells[index].full_text) for column in columns))
         if part:
             console.print()

@@ -143,7 +143,7 @@ def _answer(
         context_tokens=40 * k + chance.randrange(40),
         search_seconds=chance.random() / 100,
         prediction=answer,
-        answer_frame=prompts.answer_prompt("\0", question.query, ()).split("\0"),
+        answer_frame=prompts.answer_prompt("\0", question).split("\0"),
         judge_prompts=[prompts.templates["judge"].fill(asked | {"generated_answer": answer})],
         judge_reply=f'{{"label": "{"CORRECT" if is_right else "WRONG"}"}}',
         metrics={"judge_accuracy": is_right} | {name: chance.random() for name in shares},

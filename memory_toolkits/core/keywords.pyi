@@ -42,6 +42,8 @@ class AuditJudge(TypedDict, total=False):
     sample_questions: Any
     include_adversarial: Any
     judge_model: Any
+    protocol: Any
+    protocol_dir: Any
     prompts_dir: Any
     output_dir: Any
     models: Any
@@ -105,6 +107,8 @@ class Construct(TypedDict, total=False):
     llm_model: Any
     embedder: Any
     set: Any
+    protocol: Any
+    protocol_dir: Any
     dataset_type: Any
     dataset_path: Any
     split: Any
@@ -141,6 +145,8 @@ class Estimate(TypedDict, total=False):
     llm_model: Any
     embedder: Any
     set: Any
+    protocol: Any
+    protocol_dir: Any
     dataset_type: Any
     dataset_path: Any
     split: Any
@@ -215,6 +221,8 @@ class Evaluate(TypedDict, total=False):
     errata: Any
     qa_batch_size: Any
     judge_batch_size: Any
+    protocol: Any
+    protocol_dir: Any
     prompts_dir: Any
     output_dir: Any
     models: Any
@@ -345,6 +353,8 @@ class Run(TypedDict, total=False):
     llm_model: Any
     embedder: Any
     set: Any
+    protocol: Any
+    protocol_dir: Any
     dataset_type: Any
     dataset_path: Any
     split: Any
@@ -422,6 +432,8 @@ class Score(TypedDict, total=False):
     sample_questions: Any
     include_adversarial: Any
     judge_model: Any
+    protocol: Any
+    protocol_dir: Any
     prompts_dir: Any
     output_dir: Any
     models: Any
@@ -445,6 +457,8 @@ class Search(TypedDict, total=False):
     llm_model: Any
     embedder: Any
     set: Any
+    protocol: Any
+    protocol_dir: Any
     dataset_type: Any
     dataset_path: Any
     split: Any

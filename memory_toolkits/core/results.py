@@ -162,6 +162,7 @@ class Terms(BaseModel):
     judge_model: str | None = None
     answer_prompt: str | None = None  # A digest, as is `judge_prompt`.
     judge_prompt: str | None = None
+    official_protocol: str | None = None  # NAME@COMMIT
 
     def identity(self) -> dict[str, Any]:
         """For stored ids. A later field counts only when it is not at its default."""

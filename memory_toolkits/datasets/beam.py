@@ -20,7 +20,7 @@ from memory_toolkits.scoring.answers import (
     word_scorer,
     word_scores,
 )
-from memory_toolkits.scoring.prompts import built_in_prompts
+from memory_toolkits.scoring.prompts import Verbatim, built_in_prompts
 from memory_toolkits.scoring.retrieval import RECALL
 from memory_toolkits.scoring.rules import Attempt, Rules, Scorer, Scores
 
@@ -32,6 +32,7 @@ ABILITIES = (
 _ANSWERS = ("answer", "ideal_response", "ideal_answer", "ideal_summary", "expected_compliance")
 _COLUMNS = {fold(name) for name in ("conversation_id", "chat", "probing_questions")}
 _WHOLE, _SHORTENED = "chat.json", "chat_trunecated.json"  # The authors' spelling.
+_PART = re.compile(r"(.+)-\d{5}-of-(\d{5})\.parquet")  # As Hugging Face names them.
 _QUESTIONS = "probing_questions/probing_questions.json"
 # It numbers the point of the plan that a message was generated from.
 _MARKER = re.compile(r"->->(?:[ ,]*(?:\d+|N/A))*\)?")
@@ -49,6 +50,7 @@ _METRICS = (
         "BEAM average",
         "BEAM's headline: the unweighted mean over the abilities of the rubric score, "
         "with tau_norm in its place for event ordering.",
+        measures="correctness",
         aggregate="mean_of_categories",
     ),
 )
@@ -56,7 +58,10 @@ _METRICS = (
 
 def _judged(attempt: Attempt) -> Scores:
     def is_same(event: str, line: str) -> bool:
-        return bool(attempt.judge.verdict("judge_same_event", event=event, line=line))
+        judge, role = attempt.judge, "judge_same_event"
+        # The official scorer asks about blank lines too.
+        is_asked = line.strip() or isinstance(judge.prompts.templates[role], Verbatim)
+        return bool(is_asked and judge.verdict(role, event=event, line=line))
 
     gold, scores = attempt.question.gold, rubric_score(attempt)
     if gold.category != "event_ordering":
@@ -66,7 +71,7 @@ def _judged(attempt: Attempt) -> Scores:
 
 
 class BEAM(Dataset):
-    """Reads a size's folder, one chat's folder, or a Parquet file with a row for each chat."""
+    """Reads a size's folder, one chat's folder, or Parquet files with a row for each chat."""
 
     rules = Rules(
         "beam",
@@ -81,22 +86,23 @@ class BEAM(Dataset):
     @classmethod
     def files(cls, path: Path) -> list[Path]:
         chats = _chat_files(path) if path.is_dir() else []
-        return [file for chat in chats for file in (chat, chat.parent / _QUESTIONS)] or [path]
+        files = [file for chat in chats for file in (chat, chat.parent / _QUESTIONS)]
+        return files or _parts(path)
 
     def read(self, path: Path) -> Sequence[Any]:
         if path.suffix.lower() == ".json":
             raise InputError(f"Give BEAM a size's folder or its Parquet file, not {path}.")
-        if not path.is_dir():
-            return ParquetRows(path, lambda name: fold(name) in _COLUMNS)
-        if chats := _chat_files(path):
+        if path.is_dir() and (chats := _chat_files(path)):
             return chats
+        if parts := _parts(path):
+            return ParquetRows(parts, lambda name: fold(name) in _COLUMNS)
         raise InputError(
             f"{path} holds no BEAM chat. Give the folder of one size, such as chats/100K, "
             f"in which each chat has a folder with {_WHOLE}, or give a Parquet file."
         )
 
     def notes(self) -> list[str]:
-        if not self.path.is_dir():
+        if isinstance(self._records, ParquetRows):
             return ["BEAM's chats came from Parquet, which does not say if they are shortened."]
         short = [chat.parent.name for chat in _chat_files(self.path) if chat.name == _SHORTENED]
         if not short:
@@ -125,6 +131,21 @@ class BEAM(Dataset):
                 gold = _gold(entry, ability, known)
                 questions.append(Question(f"{chat_id}:{ability}:{number}", query, gold))
         return Trajectory(chat_id, turns, tuple(questions))
+
+
+def _parts(path: Path) -> list[Path]:
+    """All the Parquet files of one size, given one of them or their folder."""
+    given = sorted(path.iterdir()) if path.is_dir() else [path]
+    sizes = {(part[1], part[2]) for each in given if (part := _PART.fullmatch(each.name))}
+    if len(sizes) > 1:
+        raise InputError(f"{path} holds several sizes of BEAM. Name a Parquet file of one.")
+    if not sizes:
+        return [] if path.is_dir() else given
+    [(size, count)] = sizes
+    parts = [given[0].with_name(f"{size}-{n:05}-of-{count}.parquet") for n in range(int(count))]
+    if len(parts) > 1 and (missing := [each for each in parts if not each.is_file()]):
+        raise InputError(f"{missing[0]} is missing. BEAM {size} comes in {len(parts)} files.")
+    return parts
 
 
 def _chat_files(folder: Path) -> list[Path]:

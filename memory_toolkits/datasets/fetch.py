@@ -38,7 +38,17 @@ class Fetched:
     displaced: Path | None = None  # Where another file of the same name was moved.
 
 
-def fetch(file: OfficialFile, folder: Path, base_url: str | None, progress: Progress) -> Fetched:
+class _SourceError(Exception):
+    """The address does not give the file."""
+
+
+def fetch(
+    file: OfficialFile,
+    folder: Path,
+    base_url: str | None,
+    progress: Progress,
+    remedy: str = "name a mirror with --base-url",
+) -> Fetched:
     if file.commit:
         return _check_out(file, folder, _checked_url(base_url) if base_url else file.base_url)
     url = f"{_checked_url(base_url or file.base_url).rstrip('/')}/{file.file_name}"
@@ -52,6 +62,8 @@ def fetch(file: OfficialFile, folder: Path, base_url: str | None, progress: Prog
             _download(url, partial, file, progress)
             displaced = _move_aside(path) if path.exists() else None
             partial.replace(path)
+    except _SourceError as error:
+        raise FatalError(f"{error} You can {remedy}.") from None
     except Timeout:
         raise FatalError(f"Another process is downloading {path}.") from None
     except (FileExistsError, NotADirectoryError):
@@ -135,9 +147,9 @@ def _complete(url: str, partial: Path, size: int, progress: Progress) -> None:
         while _size(partial) < size:
             retrying(get_beyond, _size(partial))
     except _NetworkError as error:
-        raise FatalError(
+        raise _SourceError(
             f"Cannot download {url}: {error}. Run the command again to go on from "
-            f"{_size(partial):,} bytes, or name a mirror with --base-url."
+            f"{_size(partial):,} bytes."
         ) from None
 
 
@@ -157,7 +169,7 @@ def _receive(url: str, partial: Path, size: int, progress: Progress) -> None:
     except HTTPError as error:
         if error.code in (408, 429) or error.code >= 500:
             raise _NetworkError(f"HTTP {error.code}") from None
-        raise FatalError(f"Cannot download {url}: HTTP {error.code} {error.reason}.") from None
+        raise _SourceError(f"Cannot download {url}: HTTP {error.code} {error.reason}.") from None
     except (OSError, HTTPException) as error:
         raise _NetworkError(getattr(error, "reason", error)) from None
     with response:
@@ -181,8 +193,8 @@ def _receive(url: str, partial: Path, size: int, progress: Progress) -> None:
             os.fsync(stream.fileno())
 
 
-def _not_official(url: str, why: str) -> FatalError:
-    return FatalError(f"{url} is not the official file: {why}. Try another --base-url.")
+def _not_official(url: str, why: str) -> _SourceError:
+    return _SourceError(f"{url} is not the official file: {why}.")
 
 
 def _size(path: Path) -> int:

@@ -1,4 +1,4 @@
-"""Where the benchmarks' authors publish their files, pinned by hash and, where known, revision."""
+"""Where the benchmarks' authors publish their files, pinned by hash and revision."""
 
 from dataclasses import dataclass, replace
 
@@ -88,6 +88,19 @@ def _longmemeval(file_name: str, size: int, sha256: str) -> OfficialFile:
     )
 
 
+def _beam(
+    tier: str,
+    *parts: tuple[int, str],
+    revision: str = "BEAM/resolve/3205395e897e7318c7b094ef4e6047b9b82dbb03",
+) -> OfficialFile:
+    url = f"https://huggingface.co/datasets/Mohammadta/{revision}/data"
+    first, *others = (
+        OfficialFile("BEAM", f"{tier}-{n:05}-of-{len(parts):05}.parquet", *part, url, _BEAM_CREDIT)
+        for n, part in enumerate(parts)
+    )
+    return replace(first, needs=tuple(others))
+
+
 def _memora(tier: str, size: int) -> OfficialFile:
     url, commit = "https://github.com/geniesinc/Memora", "a6493188efc836d6511ed5e4163fe3ba87da30ff"
     credit = "Memora: arXiv:2604.20006, published at geniesinc/Memora. Licence: Apache-2.0."
@@ -120,13 +133,20 @@ OFFICIAL_FILES = {
         2_737_100_077,
         "9d79e5524794a2e6900a3aa9cb7d9152c5a3e8319c9a87c25494ba1eacee495f",
     ),
-    "beam-100k": OfficialFile(
-        "BEAM",
-        "100K-00000-of-00001.parquet",
-        5_429_768,
-        "c0519be25907005ba873c927c50877471d550873039d96c041554d0075a78ace",
-        "https://huggingface.co/datasets/Mohammadta/BEAM/resolve/main/data",
-        _BEAM_CREDIT,
+    "beam-100k": _beam(
+        "100K", (5_429_768, "c0519be25907005ba873c927c50877471d550873039d96c041554d0075a78ace")
+    ),
+    "beam-500k": _beam(
+        "500K", (33_956_263, "af05921c979355038e1761b7cde3d2dd713200dd3071b278de0200f6c7f30122")
+    ),
+    "beam-1m": _beam(
+        "1M", (66_156_374, "41b5acbbb55a586b1305514ef9d9fb03365d9b3331b598a1c2dd7603d93ef533")
+    ),
+    "beam-10m": _beam(
+        "10M",
+        (153_844_664, "31d96fd47ec56221d202e68792f26c00e49467dd4b36ee105c36ebd19ef78ad5"),
+        (189_980_875, "a4f13fe25af51d57405ae41008689c31d1421377f3efde56a024b441deb2ee65"),
+        revision="BEAM-10M/resolve/9b2096193fe74e2837e4713e483351e19817773c",
     ),
     "realtalk": replace(_REALTALK_CHATS[-1], needs=tuple(_REALTALK_CHATS[:-1]), folder="realtalk"),
     "memora-weekly": _memora("weekly", 6_695_643),

@@ -68,6 +68,7 @@ def describe_row(
             "settings": search.settings | evaluation.settings,
             "provenance": search.provenance
             | {"search_run_id": search.run_id, "invocation": invocation},
+            "notes": [*search.notes, *evaluation.notes],
             "expected": expected,
         }
     )

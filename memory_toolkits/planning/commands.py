@@ -33,6 +33,7 @@ from memory_toolkits.planning.experiment import (
     EvaluationOptions,
     Experiment,
     LayerOptions,
+    ProtocolOptions,
     QuestionOptions,
     TableOptions,
     WorkOptions,
@@ -41,11 +42,12 @@ from memory_toolkits.planning.experiment import (
 _DATASET = ("dataset_type", "dataset_path")
 _WORK = ("output_dir", EndpointOptions, "dry_run")
 _JOBS = (DatasetOptions, "prompts_dir", *_WORK, "reuse", "num_workers", "scheduler")
-_LAYERS = ("layers", LayerOptions, *_JOBS)
+_LAYERS = ("layers", LayerOptions, ProtocolOptions, *_JOBS)
 _BUILDING = (ConstructionOptions, GatewaySettings)
 _SEARCHING = ("top_k", QuestionOptions)
 _RESULTS = (EvaluationOptions, TableOptions)
-_JUDGING = (DatasetOptions, QuestionOptions, "judge_model", "prompts_dir", *_WORK, "reuse")
+_PROMPTS = (ProtocolOptions, "prompts_dir")
+_JUDGING = (DatasetOptions, QuestionOptions, "judge_model", *_PROMPTS, *_WORK, "reuse")
 
 
 class Run(Experiment):
@@ -107,7 +109,7 @@ class Evaluate(_Single):
     --qa-model and --judge-model default to gpt-6-luna, and --output-dir to the working directory.
     """
 
-    takes = ("dataset_type", EvaluationOptions, "prompts_dir", *_WORK, "reuse")
+    takes = ("dataset_type", EvaluationOptions, *_PROMPTS, *_WORK, "reuse")
     needs = ("dataset_type",)
 
     search_results_path: UserPath = option(..., "FILE", "from search")

@@ -150,6 +150,24 @@ def _as_dataset(value: Any) -> Any:
     return value if isinstance(value, DatasetEntry) else validate(DatasetEntry, value, "datasets")
 
 
+class ProtocolOptions(Options):
+    heading = "official protocol"
+
+    protocol: Annotated[
+        Literal["locomo", "mem0", "longmemeval", "beam"] | None,
+        BeforeValidator(lambda name: str(name).strip().casefold()),
+    ] = option(None, "NAME", "locomo, mem0, longmemeval or beam: fetch and use its own prompts")
+    protocol_dir: UserPath | None = option(
+        None, "DIR", "a checkout of the protocol's repository, in place of the download"
+    )
+
+    @model_validator(mode="after")
+    def _names_its_protocol(self) -> Self:
+        if self.protocol_dir and not self.protocol:
+            raise InputError("--protocol-dir needs a --protocol.")
+        return self
+
+
 class EvaluationOptions(Options):
     heading = "evaluation"
 
@@ -166,7 +184,7 @@ class EvaluationOptions(Options):
     context_budget: OneOrMore[PositiveInt | None] = option(
         [None], "N", "most context tokens", min_length=1
     )
-    max_answer_tokens: PositiveInt = option(512, "N", "an answer's limit")
+    max_answer_tokens: PositiveInt = option(512, "N", "an answer's limit, if not the protocol's")
     extra_metrics: OneOrMore[str] = option([], "NAME", "meteor or sbert", flag="extra_metric")
     errata: UserPath | None = option(
         None, "FILE", "an audit of the gold: also score without faulty answers"
@@ -214,6 +232,7 @@ class Experiment(
     DatasetOptions,
     ConstructionOptions,
     QuestionOptions,
+    ProtocolOptions,
     EvaluationOptions,
     TableOptions,
     WorkOptions,

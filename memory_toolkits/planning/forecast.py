@@ -65,13 +65,13 @@ class Estimates:
         if not qa_model:
             return
         count = self._gateway.token_counter(qa_model).count
-        answer = min(evaluation.rules.answer_tokens, evaluation.max_answer_tokens)
+        answer = evaluation.typical_answer_tokens
         if context_tokens is None:
             self.add(label, "answer", None)
         else:
             limits = (evaluation.context_budget, self._gateway.context_window(qa_model))
             read = min([context_tokens, *filter(None, limits)])
-            read += count(prompts.answer_prompt("", question.query, question.choices))
+            read += count(prompts.answer_prompt("", question))
             self.add(label, "answer", [_call(qa_model, "answer", read, answer)])
         self.add_judging(label, evaluation, question, textwrap.fill("word " * answer, 150))
 

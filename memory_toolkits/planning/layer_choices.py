@@ -9,6 +9,7 @@ from typing import Any
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.options import as_list
 from memory_toolkits.core.validation import respell_keys
+from memory_toolkits.datasets.official_protocols import PROTOCOLS
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.layers.environments.stand_in import in_its_environment
@@ -123,6 +124,10 @@ def _sweep_points(
     shared = {"llm_model": experiment.llm_model, "embedder": experiment.embedder}
     if experiment.prompts_dir and issubclass(layer.config_class, PromptedConfig):
         shared["prompts_dir"] = str(experiment.prompts_dir)
+    protocol, fields = PROTOCOLS.get(experiment.protocol or ""), layer.config_class.model_fields
+    if protocol and protocol.layer_texts.keys() & fields:
+        supplied = protocol.layer_settings(experiment.protocol_dir)
+        shared |= {name: text for name, text in supplied.items() if name in fields}
     sweep = {key: values for key, values in entry.sweep.items() if key not in overrides}
     sweep |= {key: as_list(values) for key, values in sweeps.items()}
     for values in itertools.product(*sweep.values()):

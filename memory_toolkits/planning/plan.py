@@ -10,6 +10,7 @@ from memory_toolkits.core.results import Terms
 from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.core.types import Question, Trajectory, as_stored
 from memory_toolkits.datasets import Dataset
+from memory_toolkits.datasets.official_protocols import Protocol
 from memory_toolkits.datasets.selection import QuestionChoice
 from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.inference_utils.model_spec import ModelSpec, id_of
@@ -160,12 +161,37 @@ class Search:
 class Evaluation:
     rules: Rules
     prompts: Prompts
-    qa_model: ModelSpec | None  # None: retrieval only.
-    judge_model: ModelSpec | None
+    qa_model: ModelSpec | None = None  # None: retrieval only.
+    judge_model: ModelSpec | None = None
     context_budget: int | None = None
-    max_answer_tokens: int = 512
+    max_answer_tokens: int | None = 512  # None: an official script sets no limit.
     extra_metrics: tuple[str, ...] = ()
     counting_model: ModelSpec | None = None  # Whose tokenizer measures the context.
+    protocol: Protocol | None = None
+
+    @property
+    def typical_answer_tokens(self) -> int:
+        return min(self.rules.answer_tokens, self.max_answer_tokens or self.rules.answer_tokens)
+
+    @property
+    def notes(self) -> list[str]:
+        """The protocol, and what still differs from its authors' run."""
+        if not (protocol := self.protocol):
+            return []
+        differences, judge = [], self.judge_model
+        if protocol.judges and not judge:
+            differences.append("no judge was asked")
+        elif judge and (judge.name.rpartition("/")[2] not in protocol.judges or judge.parameters):
+            differences.append(f"the judge is {judge.id}, not {protocol.judges[0]}")
+        if self.qa_model:
+            if self.max_answer_tokens != protocol.max_answer_tokens:
+                differences.append(f"answers have at most {self.max_answer_tokens:,} tokens")
+            differences.append("the memories, and their layout in the prompt, are each layer's own")
+            differences += protocol.differences
+        source = f"Protocol {protocol.name}, from {protocol.repository} at {protocol.commit[:7]}."
+        return [
+            f"{source} What still differs: {'; '.join(differences)}." if differences else source
+        ]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -185,6 +211,7 @@ class Evaluation:
             judge_model=id_of(self.judge_model),
             answer_prompt=self.prompts.answer_digest if self.qa_model else None,
             judge_prompt=self.prompts.judge_digest if self.judge_model else None,
+            official_protocol=self.protocol.id if self.protocol else None,
         )
 
     @cached_property

@@ -1,11 +1,13 @@
 """From an experiment to the builds, searches and evaluations that it asks for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.plugins import import_object
 from memory_toolkits.datasets import open_dataset, select
+from memory_toolkits.datasets.official_protocols import PROTOCOLS
 from memory_toolkits.datasets.selection import QuestionChoice, find_categories
 from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.layers.interface.config import LayerConfig
@@ -52,17 +54,42 @@ def _role_model(name: str, experiment: Experiment, layers: Sequence[LayerConfig]
     return experiment.model(name)
 
 
+def plan_scoring(experiment: Experiment, rules: Rules) -> Evaluation:
+    """The dataset's rules and prompts, or a protocol's in their place. It has no models yet."""
+    prompts = rules.load_prompts(experiment.prompts_dir, brief=experiment.answer_prompt == "brief")
+    limit = experiment.max_answer_tokens
+    if not experiment.protocol:
+        return Evaluation(rules, prompts, max_answer_tokens=limit)
+    protocol, own = PROTOCOLS[experiment.protocol], rules.load_prompts()
+    if rules is not protocol.replaces:
+        raise InputError(
+            f"--protocol {protocol.name} needs --dataset-type {protocol.dataset_type}."
+        )
+    if (prompts.answer_digest, prompts.judge_digest) != (own.answer_digest, own.judge_digest):
+        raise InputError(
+            "--protocol sets the answer and judge prompts, so neither --answer-prompt nor "
+            "--prompts-dir may replace them."
+        )
+    has_limit = "max_answer_tokens" in experiment.model_fields_set
+    return Evaluation(
+        protocol.rules,
+        protocol.load_prompts(experiment.protocol_dir),
+        max_answer_tokens=limit if has_limit else protocol.max_answer_tokens,
+        protocol=protocol,
+    )
+
+
 def plan_evaluations(
     experiment: Experiment, rules: Rules, layers: Sequence[LayerConfig] = ()
 ) -> list[Evaluation]:
-    prompts = rules.load_prompts(experiment.prompts_dir, brief=experiment.answer_prompt == "brief")
+    scoring = plan_scoring(experiment, rules)
     extra_metrics = tuple(sorted({name.lower() for name in experiment.extra_metrics}))
     qa_model, judge_model = (
         _role_model(name, experiment, layers) if (name := given or experiment.llm_model) else None
         for given in (experiment.qa_model, experiment.judge_model)
     )
     counting_model = qa_model
-    no_judge = experiment.no_judge or not rules.needs_judge
+    no_judge = experiment.no_judge or not scoring.rules.needs_judge
     if no_judge:
         judge_model = None
     if experiment.retrieval_only:
@@ -75,15 +102,13 @@ def plan_evaluations(
     else:
         check_extra_metrics(extra_metrics)
     return [
-        Evaluation(
-            rules,
-            prompts,
-            qa_model,
-            judge_model,
-            budget,
-            experiment.max_answer_tokens,
-            extra_metrics,
-            counting_model,
+        replace(
+            scoring,
+            qa_model=qa_model,
+            judge_model=judge_model,
+            context_budget=budget,
+            extra_metrics=extra_metrics,
+            counting_model=counting_model,
         )
         for budget in dict.fromkeys(experiment.context_budget)
     ]

@@ -12,6 +12,7 @@ from memory_toolkits.scoring.retrieval import EVIDENCE_RECALL, RECALL_IN_K_TURNS
 
 BASIS_TITLES = {
     "protocol": "scoring rules",
+    "official_protocol": "protocol",
     "dataset_digest": "dataset file",
     "qa_model": "answerer",
     "judge_model": "judge",

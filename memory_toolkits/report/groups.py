@@ -120,6 +120,8 @@ def _title(run: RunResult, *, name_histories: bool = False) -> str:
         parts.append("retrieval only")
     if run.terms.judge_model:
         parts.append(f"judged by {run.terms.judge_model}")
+    if run.terms.official_protocol:
+        parts.append(f"under the protocol {run.terms.official_protocol}")
     return ", ".join(parts)
 
 

@@ -42,6 +42,7 @@ from memory_toolkits.workspace.outputs import SearchOutput
 from memory_toolkits.workspace.redo import current_takes
 from memory_toolkits.workspace.reuse import memories_of, reused_workspaces
 
+_VERDICT = '{"score":0}'  # Readable without a schema, so that a rubric's later items count too.
 _PLACEHOLDER_WORDS = 30
 _HISTORIES_PROBED = 3
 _JOURNALS_SAMPLED, _REPLIES_SAMPLED = 3, 300
@@ -94,7 +95,8 @@ class _StandInScope(Scope):
             reply = sample["reply"]
         else:
             words = runtime.answer_words if self._stage == "answer" else _PLACEHOLDER_WORDS
-            reply = _placeholder(call, request, 1 if self._stage == "judge" else words)
+            text = " ".join([call.id[:4], *["word"] * (words - 1)])
+            reply = _placeholder(call, request, _VERDICT if self._stage == "judge" else text)
             runtime.count.is_blind |= self._stage in _LAYERS_STAGES
         record = {"id": record_id, "reply": reply, "addresses": self.gateway.addresses(model)}
         if record_id.split(".")[3] == "0":  # A further attempt only means that a stand-in failed.
@@ -121,8 +123,7 @@ class _StandInScope(Scope):
         return made
 
 
-def _placeholder(call: Call, request: Json, words: int) -> Json:
-    text = " ".join([call.id[:4], *["word"] * (words - 1)])
+def _placeholder(call: Call, request: Json, text: str) -> Json:
     if (wanted := request.get("response_format") or {}).get("type", "text") != "text":
         schema = wanted.get("json_schema", {}).get("schema", {"type": "object"})
         text = to_json(_instance(schema, schema.get("$defs", {}), text)).decode()
@@ -183,7 +184,7 @@ class _Rehearsal(Runtime):
         if self._layer not in self._samples:
             self._samples[self._layer] = self._read_samples()
         for each in job.evaluations:
-            self.answer_words = min(each.rules.answer_tokens, each.max_answer_tokens)
+            self.answer_words = each.typical_answer_tokens
         for model in (*job.build.models(searching=True), *(e.qa_model for e in job.evaluations)):
             self.gateway.token_counter(model).count("Its vocabulary may have to be fetched.")
         _guard_sockets()
@@ -281,7 +282,7 @@ def remaining_evaluation(
     evaluation, redo = replace(evaluation, extra_metrics=()), settings.redone_stages
     with _rehearsal(settings) as rehearsal:
         estimates = Estimates(rehearsal.gateway)
-        rehearsal.answer_words = min(evaluation.rules.answer_tokens, evaluation.max_answer_tokens)
+        rehearsal.answer_words = evaluation.typical_answer_tokens
         for searched, stored in searches:
             rehearsal.count, generation = _Count(), rehearsal.mirror(stored.parent) / stored.name
             takes = current_takes(generation, take_keys(evaluation, redo))

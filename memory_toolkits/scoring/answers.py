@@ -121,7 +121,7 @@ def align_events(
     """The answer's lines, each replaced by the first unused rubric item that is its event."""
     unused, aligned = list(rubric), []
     for line in answer.split("\n"):
-        item = next((item for item in unused if line.strip() and is_same(item, line)), None)
+        item = next((item for item in unused if is_same(item, line)), None)
         if item is not None:
             unused.remove(item)
         aligned.append(line if item is None else item)

@@ -49,7 +49,7 @@ class Judge:
         self, role: str, values: dict[str, str], key: str, parse: Callable[[str], float]
     ) -> float:
         def read(reply: str) -> float:
-            score = parse(reply)
+            score: float = template.request.get("parse", parse)(reply)
             self.replies.append(reply)
             if "rubric_item" in values:
                 self.rubric_marks[values["rubric_item"]] = score
@@ -69,16 +69,10 @@ class Judge:
             "generated_answer": self.answer,
         }
         self.asked.append(prompt := template.fill(known | values))
-        return self.ask(
-            prompt,
-            operation="judge",
-            key=self.question.id,
-            temperature=0.0,
-            # A prompt that asks for a bare yes or no, as LongMemEval's own do, is sent as it is.
-            schema=schema if key in template.text.lower() else None,
-            schema_name=name,
-            parse=read,
-        )
+        # A prompt that asks for a bare yes or no is sent as it is.
+        own = {"schema": schema, "schema_name": name} if key in template.text.lower() else {}
+        options = {**(template.request or own), "parse": read}
+        return self.ask(prompt, operation="judge", key=self.question.id, temperature=0.0, **options)
 
 
 def read_verdict(reply: str) -> float:

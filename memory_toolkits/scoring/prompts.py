@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from memory_toolkits.core.errors import InputError, did_you_mean
 from memory_toolkits.core.storage import digest
-from memory_toolkits.core.types import Query, format_time
+from memory_toolkits.core.types import Question, format_time
 from memory_toolkits.core.user_files import read_text
 
 BUILT_IN = Path(__file__).with_name("prompt_files")
@@ -21,6 +21,7 @@ _JUDGE_NAMES = ("question", "gold_answer", "generated_answer")
 
 # Published prompts write a placeholder as {name} or as {{name}}.
 _PLACEHOLDER = re.compile(r"\{(\{)? *(?P<name>[A-Za-z_]\w*) *(?(1)\})\}")
+_BLANK = re.compile(r"\{\{\w+\}\}|\{\w*\}|<\w+>")  # In the official scripts.
 
 
 def built_in_prompts(name: str) -> dict[str, Path]:
@@ -31,6 +32,8 @@ def built_in_prompts(name: str) -> dict[str, Path]:
 
 class Template:
     """Prompt text with placeholders. Other braces, and all that is filled in, stay text."""
+
+    request: Mapping[str, Any] = {}  # Options of `ChatModel.ask`, where they are not our own.
 
     def __init__(
         self, text: str, source: str, *, names: Sequence[str], required: Sequence[str]
@@ -60,6 +63,17 @@ class Template:
         for name in required:
             if name not in used:
                 raise InputError(f"{source}: the prompt lacks {{{name}}}. {offer}")
+
+
+class Verbatim(Template):
+    """An official script's prompt, to the last space. As there, a reply that is cut off counts."""
+
+    def __init__(self, text: str, blanks: Sequence[str], request: Mapping[str, Any]) -> None:
+        self.text, self._blanks, self.request = text, blanks, {"keep_cut_off": True, **request}
+
+    def fill(self, values: Mapping[str, str | None]) -> str:
+        filled = ("unknown" if (value := values[name]) is None else value for name in self._blanks)
+        return _BLANK.sub(lambda _: next(filled), self.text)
 
 
 @dataclass(frozen=True)
@@ -98,11 +112,16 @@ class Prompts:
             }
         )
 
-    def answer_prompt(self, context: str, query: Query, choices: Sequence[str] = ()) -> str:
+    def answer_prompt(self, context: str, question: Question, *, is_history: bool = False) -> str:
+        """`is_history`: the context is the conversation itself, and not a search's results."""
+        query, choices = question.query, question.choices
         role = _CHOICE if choices and _CHOICE in self.templates else "answer"
         date = format_time(query.time) if query.time else None
         values = {"context": context, "question_date": date, "question": query.posed(choices)}
         return self.templates[role].fill(values)
+
+    def read_answer(self, question: Question, reply: str) -> str:
+        return reply
 
 
 def _find_replacements(folder: Path, known: list[str]) -> dict[str, Path]:

@@ -14,6 +14,7 @@ from memory_toolkits.workspace.outputs import SearchedQuestion, SearchOutput
 
 # Room for the chat template, and for error in counting memories one by one.
 _WINDOW_MARGIN = 64
+_ANSWER_ROOM = 1024  # For an answer that has no limit.
 _CONTEXT = "\0context\0"  # Holds its place, so that results can keep the prompt without it.
 
 
@@ -100,20 +101,28 @@ def _fitted(sheet: Sheet, asked: SearchedQuestion, window: int | None) -> Item:
     evaluation = sheet.evaluation
     context = sheet.contexts.fit(asked.retrieved, evaluation.context_budget)
     if window:
-        frame = sheet.counter.count(
-            evaluation.prompts.answer_prompt("", asked.question.query, asked.question.choices)
-        )
-        room = window - frame - evaluation.max_answer_tokens - _WINDOW_MARGIN
+        frame = sheet.counter.count(_frame(sheet, asked).replace(_CONTEXT, ""))
+        room = window - frame - (evaluation.max_answer_tokens or _ANSWER_ROOM) - _WINDOW_MARGIN
         if context.tokens > max(room, 0):
             return Item(asked, sheet.contexts.fit(asked.retrieved, room), asked.error, True)
     return Item(asked, context, asked.error)
 
 
-def _ask(sheet: Sheet, chat: ChatModel, item: Item) -> None:
-    question, evaluation = item.asked.question, sheet.evaluation
-    frame = evaluation.prompts.answer_prompt(_CONTEXT, question.query, question.choices)
-    item.answer_frame = frame.split(_CONTEXT)
-    prompt = sheet.contexts.text(item.context).join(item.answer_frame)
-    item.prediction = chat.ask(
-        prompt, operation="answer", key=question.id, max_tokens=evaluation.max_answer_tokens
+def _frame(sheet: Sheet, asked: SearchedQuestion) -> str:
+    memories = (sheet.searched.memories[index] for index in asked.retrieved)
+    is_history = bool(asked.retrieved) and all(
+        not memory.ranked and len(memory.source_ids or ()) == 1 for memory in memories
     )
+    return sheet.evaluation.prompts.answer_prompt(_CONTEXT, asked.question, is_history=is_history)
+
+
+def _ask(sheet: Sheet, chat: ChatModel, item: Item) -> None:
+    question, prompts = item.asked.question, sheet.evaluation.prompts
+    item.answer_frame = _frame(sheet, item.asked).split(_CONTEXT)
+    prompt = sheet.contexts.text(item.context).join(item.answer_frame)
+    options = {
+        "max_tokens": sheet.evaluation.max_answer_tokens,
+        **prompts.templates["answer"].request,
+    }
+    reply = chat.ask(prompt, operation="answer", key=question.id, **options)
+    item.prediction = prompts.read_answer(question, reply)

@@ -1,6 +1,7 @@
 """Measures judges on answers whose verdict is known."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -12,8 +13,7 @@ from memory_toolkits.inference_utils.accounting.ledger import account_of
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning import commands
 from memory_toolkits.planning.forecast import Estimate
-from memory_toolkits.planning.plan import Evaluation
-from memory_toolkits.planning.planner import plan_selection
+from memory_toolkits.planning.planner import plan_scoring, plan_selection
 from memory_toolkits.running.opening import on_workers, open_runtime
 from memory_toolkits.scoring.probes import (
     Agreement,
@@ -79,10 +79,11 @@ class AuditPlan(CommandPlan[JudgeAudit]):
             raise InputError("--probes should be at least 1, or 0 to judge --labels alone.")
         selection = plan_selection(options)
         dataset = selection.dataset
-        prompts = dataset.rules.load_prompts(options.prompts_dir)
+        scoring = plan_scoring(options, dataset.rules)
+        prompts = scoring.prompts
         by_trajectory = selected_questions(selection)
         selected = (question for asked in by_trajectory.values() for question in asked)
-        questions = {q.id: q for q in selected if dataset.rules.judge_prompts(prompts, q, "")}
+        questions = {q.id: q for q in selected if scoring.rules.judge_prompts(prompts, q, "")}
         if not questions:
             raise InputError(f"No judge grades the selected questions of {dataset.path}.")
         answers = make_probes(list(questions.values()), probes, options.seed)
@@ -99,13 +100,12 @@ class AuditPlan(CommandPlan[JudgeAudit]):
             "dataset_digest": dataset.digest,
             "questions": len(questions),
             "judge_prompt": prompts.judge_digest,
+            **({"protocol": scoring.protocol.id} if scoring.protocol else {}),
             "probes_per_kind": probes,
             "seed": options.seed,
             "labels_file": labels.name if labels else None,
         }
-        self._judges = {
-            model.id: Evaluation(dataset.rules, prompts, None, model) for model in models
-        }
+        self._judges = {model.id: replace(scoring, judge_model=model) for model in models}
         self._probes, self._cases = answers, [(each.question, each.answer) for each in answers]
         self.models = [model for each in self._judges.values() for model in each.models()]
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from memory_toolkits.core.reply_text import without_reasoning
 from memory_toolkits.core.results import RunResult, TrajectoryResult
@@ -11,8 +12,7 @@ from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.planning import commands
 from memory_toolkits.planning.catalog import new_invocation
 from memory_toolkits.planning.forecast import Estimate
-from memory_toolkits.planning.plan import Evaluation
-from memory_toolkits.planning.planner import plan_selection
+from memory_toolkits.planning.planner import plan_scoring, plan_selection
 from memory_toolkits.running.execution import Outcome
 from memory_toolkits.running.opening import on_workers, open_runtime
 from memory_toolkits.scoring.answers import check_extra_metrics
@@ -53,10 +53,10 @@ class ScoringPlan(StagePlan):
             logger.warning("%s has no prediction for %s.", path, examples(missing))
         extra = tuple(sorted({name.lower() for name in options.extra_metrics}))
         check_extra_metrics(extra)
-        prompts = dataset.rules.load_prompts(options.prompts_dir)
-        judge_name = dataset.rules.needs_judge and options.judge_model
+        scoring = plan_scoring(options, dataset.rules)
+        judge_name = scoring.rules.needs_judge and options.judge_model
         judge = options.model(judge_name) if judge_name else None
-        evaluation = Evaluation(dataset.rules, prompts, None, judge, extra_metrics=extra)
+        evaluation = replace(scoring, judge_model=judge, extra_metrics=extra)
         terms = evaluation.terms(dataset.digest)
         label = options.label or path.stem
         settings = {
@@ -69,7 +69,7 @@ class ScoringPlan(StagePlan):
             layer=label,
             dataset=dataset.name,
             protocol=dataset.protocol,
-            scoring=dataset.rules.summary(),
+            scoring=scoring.rules.summary(),
             terms=terms,
             settings=settings,
             provenance={
@@ -77,7 +77,8 @@ class ScoringPlan(StagePlan):
                 **selection.asked.provenance(dataset),
                 "invocation": new_invocation(),
             },
-            notes=_notes(unknown, [id_ for id_, text in answers.items() if not text]),
+            notes=_notes(unknown, [id_ for id_, text in answers.items() if not text])
+            + evaluation.notes,
             expected=expected,
         )
         self._cases = {

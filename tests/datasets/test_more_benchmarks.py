@@ -45,6 +45,22 @@ def test_beams_parquet_and_plans_read_like_its_folders(tmp_path):
     assert open_dataset("BEAM", write_parquet(tmp_path / "b.parquet", [row])).load(0) == expected
 
 
+def test_beams_parts_are_one_dataset(tmp_path):
+    row = beam_row()[0]
+    first = write_parquet(tmp_path / "10M-00000-of-00002.parquet", [row])
+    with pytest.raises(InputError, match=r"10M-00001-of-00002\.parquet is missing"):
+        open_dataset("BEAM", first)
+    second = write_parquet(
+        tmp_path / "10M-00001-of-00002.parquet", [row | {"conversation_id": "2"}]
+    )
+    opened = [open_dataset("BEAM", path) for path in (first, second, tmp_path)]
+    assert [[chat.id for chat in each.outlines] for each in opened] == [["1", "2"]] * 3
+    assert len({each.digest for each in opened}) == 1
+    write_parquet(tmp_path / "1M-00000-of-00001.parquet", [row])
+    with pytest.raises(InputError, match="several sizes"):
+        open_dataset("BEAM", tmp_path)
+
+
 def test_real_beam(shared_data):
     dataset = open_dataset("BEAM", shared_data / "beam/100K")
     chats = [dataset.load(index) for index in range(10)]

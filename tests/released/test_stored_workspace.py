@@ -25,6 +25,7 @@ CHANGED = {
         "AtomMemPlus": "construction",  # A full list of facts is followed up.
         "HybridRAG": "search",  # Turns are ranked by other signals.
         "DialSim": "search",  # A nearby character asks.
+        "BEAM": "answer",  # The answer prompt names no ability.
         "settings": "answer",  # A memory that does not fit the budget is shortened.
     }
 }

@@ -18,6 +18,10 @@ QUESTION = Question("q1", Query("Which boat?"), Gold("the Tern", "multi-session"
 WORDS = {"correct": True, "yes": True, "incorrect": False, "wrong": False, "no": False}
 
 
+def asking(*query):
+    return Question("q", Query(*query), Gold("", ""))
+
+
 def load(protocol, folder=None):
     return built_in_rules(protocol).load_prompts(folder)
 
@@ -138,9 +142,9 @@ def test_each_question_gets_its_datasets_rule(protocol, category, abstention, ru
 @pytest.mark.parametrize("protocol", ["locomo", "longmemeval", "generic"])
 def test_the_context_comes_first_and_the_date_only_where_known(protocol):
     prompts = load(protocol)
-    dated = prompts.answer_prompt("MEMORIES", Query("Which?", datetime(2024, 3, 9)))
+    dated = prompts.answer_prompt("MEMORIES", asking("Which?", datetime(2024, 3, 9)))
     assert dated.index("MEMORIES") < dated.index("9 March 2024") < dated.index("Which?")
-    assert "Date of" not in prompts.answer_prompt("MEMORIES", Query("Which?"))
+    assert "Date of" not in prompts.answer_prompt("MEMORIES", asking("Which?"))
 
 
 @given(
@@ -148,15 +152,15 @@ def test_the_context_comes_first_and_the_date_only_where_known(protocol):
 )
 def test_placeholders_in_users_text_stay_text(text):
     prompts = load("locomo")
-    frame = prompts.answer_prompt("@", Query("@"))
-    assert prompts.answer_prompt(text, Query(text)) == frame.replace("@", text)
+    frame = prompts.answer_prompt("@", asking("@"))
+    assert prompts.answer_prompt(text, asking(text)) == frame.replace("@", text)
 
 
 def test_a_replacement_changes_only_its_own_digest(tmp_path):
     example = json.dumps({"reply": {"a": 1}})
     (tmp_path / "locomo_answer.txt").write_text("{{ context }} {question} " + example)
     ours, theirs = load("locomo"), load("locomo", tmp_path)
-    assert theirs.answer_prompt("C", Query("Q")) == f"C Q {example}"
+    assert theirs.answer_prompt("C", asking("Q")) == f"C Q {example}"
     assert ours.answer_digest != theirs.answer_digest
     assert ours.judge_digest == theirs.judge_digest
 

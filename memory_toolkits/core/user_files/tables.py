@@ -24,7 +24,13 @@ _MOST_ROWS_ABOVE_THE_HEADER = 50
 class ParquetRows(Sequence[Any]):
     """The wanted columns, kept in Arrow's compact form. A row becomes a dict when it is used."""
 
-    def __init__(self, path: Path, wanted: Callable[[str], bool]) -> None:
+    def __init__(self, files: Path | Sequence[Path], wanted: Callable[[str], bool]) -> None:
+        paths = [files] if isinstance(files, Path) else files
+        tables = [self._read(path, wanted) for path in paths]
+        self._rows = [(table, number) for table in tables for number in range(len(table))]
+
+    @staticmethod
+    def _read(path: Path, wanted: Callable[[str], bool]) -> Any:
         with opened(path) as stream:
             head = stream.read(HEAD_BYTES)
         if not head.startswith(b"PAR1"):
@@ -33,17 +39,19 @@ class ParquetRows(Sequence[Any]):
         arrow = import_extra("pyarrow", "parquet")
         try:
             file = import_extra("pyarrow.parquet", "parquet").ParquetFile(path)
-            self._table = file.read(list(filter(wanted, file.schema_arrow.names)))
+            table = file.read(list(filter(wanted, file.schema_arrow.names)))
         except (arrow.ArrowException, OSError) as error:
             raise InputError(f"{path} is damaged or was cut short: {error}") from None
-        if not self._table.num_columns:
+        if not table.num_columns:
             raise InputError(f"{path} has none of this dataset's columns. Check --dataset-type.")
+        return table
 
     def __len__(self) -> int:
-        return len(self._table)
+        return len(self._rows)
 
     def __getitem__(self, index: Any) -> Any:
-        return self._table.slice(range(len(self))[index], 1).to_pylist()[0]
+        table, number = self._rows[index]
+        return table.slice(number, 1).to_pylist()[0]
 
 
 class Header(NamedTuple):

@@ -60,11 +60,14 @@ class ChatModel:
         operation: str,
         parse: Callable[[str], Any] = str,
         system: str | None = None,
+        role: str = "user",
         key: str = "",
-        max_tokens: int = 512,
+        max_tokens: int | None = 512,
+        keep_cut_off: bool = False,
         temperature: float = 0.0,
         schema: Json | None = None,
         schema_name: str = "reply",
+        any_json: bool = False,
         **unknown: Any,
     ) -> Any:
         """The reply as `parse` reads it. `ItemError` once the attempts are used up."""
@@ -73,8 +76,8 @@ class ChatModel:
         messages = [{"role": "system", "content": system}] if system else []
         request: Json = {
             "model": self.model.id,
-            "messages": [*messages, {"role": "user", "content": prompt}],
-            "max_tokens": max_tokens,
+            "messages": [*messages, {"role": role, "content": prompt}],
+            **({"max_tokens": max_tokens} if max_tokens else {}),
             "temperature": temperature,
         }
         if schema:
@@ -82,12 +85,14 @@ class ChatModel:
                 "type": "json_schema",
                 "json_schema": {"name": schema_name, "strict": True, "schema": schema},
             }
+        elif any_json:
+            request["response_format"] = {"type": "json_object"}
         call = self.scope.begin_call(CHAT, request, operation, key, self.model)
         retry_round = 0
         while True:
             try:
                 return self.scope.converse(
-                    call, partial(self._until_usable, request, parse), retry_round
+                    call, partial(self._until_usable, request, parse, keep_cut_off), retry_round
                 )
             except ItemError:
                 retry_round += 1
@@ -137,19 +142,20 @@ class ChatModel:
         return await asyncio.to_thread(self.send, route, body, **options)
 
     def _until_usable(
-        self, first: Json, parse: Callable[[str], ResultT], exchange: Exchange
+        self, first: Json, parse: Callable[[str], ResultT], keep_cut_off: bool, exchange: Exchange
     ) -> ResultT:
         request = first
         for _ in range(ATTEMPTS):
             text, cut_off = read_reply(exchange(request))
             try:
                 # JSON that parses is whole, even if padding ran into the limit. Prose may not be.
-                if text and (not cut_off or ("response_format" in first and text.endswith("}"))):
+                is_whole = not cut_off or ("response_format" in first and text.endswith("}"))
+                if text and (is_whole or keep_cut_off):
                     return parse(text)
                 failure = ItemError("empty_reply")
             except ValueError as error:
                 failure = ItemError("unreadable_reply", _complaint(error))
-            if cut_off:
+            if cut_off and "max_tokens" in request:
                 failure = ItemError("cut_off", f"no end within {request['max_tokens']} tokens")
                 request = {**request, "max_tokens": request["max_tokens"] * 2}
             elif text:

@@ -72,7 +72,7 @@ def test_the_overview_keeps_each_datasets_metric_and_each_rows_settings(written,
             "0.175",
             "",
         ]
-    Leaderboard(runs).print(console := Console(record=True, quiet=True))
+    Leaderboard(runs).print(console := Console(record=True))
     texts = [(tmp_path / f"leaderboard.{kind}").read_text() for kind in ("md", "tex")]
     for text in (*texts, console.export_text(), Leaderboard(runs)._repr_html_()):
         assert text.index("Each dataset") < text.index("Group 1")

@@ -17,6 +17,7 @@ from benchmarks.cases.construction import construction
 from benchmarks.cases.hybrid_build import hybrid_build
 from benchmarks.cases.large_file import large_file
 from benchmarks.cases.large_report import large_report
+from benchmarks.cases.live_memory import live_memory
 from benchmarks.cases.local_answering import local_answering
 from benchmarks.cases.local_embedding import local_embedding
 from benchmarks.cases.look_ups import look_ups
@@ -32,6 +33,7 @@ CASES: dict[str, Callable[[Bench], list[Row]]] = {
     "local-embedding": local_embedding,
     "local-answering": local_answering,
     "hybrid-build": hybrid_build,
+    "live-memory": live_memory,
     "large-file": large_file,
     "large-report": large_report,
     "look-ups": look_ups,

@@ -93,3 +93,19 @@ def test_an_agent_is_told_why_a_tool_failed(folder, server):
         assert "HTTP 500" in text and "do not repeat it" in text
 
     converse(mcp_server(folder, "ada", **SETTINGS, retry_seconds=0.05), talk)
+
+
+def test_the_tools_serve_the_layer_that_a_log_was_loaded_into(folder):
+    backfill(LOG, folder, memory_type="HybridRAG", **SETTINGS)
+
+    async def talk(client):
+        found = await client.call_tool("recall", {"query": "Who runs a bakery in Tilburg?"})
+        [source] = [
+            m["id"] for m in found.structured_content["memories"] if "Tilburg" in m["content"]
+        ]
+        cost = await client.call_tool("forget", {"id": source, "dry_run": True})
+        assert "rebuild_usd" in cost.content[0].text and files_holding(folder, "Tilburg")
+        await client.call_tool("forget", {"id": source})
+        assert not files_holding(folder, "Tilburg")
+
+    converse(mcp_server(folder, "noor", **SETTINGS), talk)

@@ -334,3 +334,18 @@ def test_the_page_shows_the_present_state(page, folder, typed):
 def test_the_openapi_page_works_offline(page, client):
     page.goto(f"{client.url}/docs")
     expect(page.get_by_text("/v1/users/{id}/search")).to_be_visible()
+
+
+def test_the_page_shows_and_erases_another_layers_memories(page, folder):
+    with serving(folder, memory_type="HybridRAG") as client:
+        page.goto(client.url)
+        for text in (MARKUP, "Shall I buy new ones?", TEXT):
+            say(page, text)
+        expect(page.get_by_role("heading", level=1)).to_have_text("HybridRAG")
+        expect(page.get_by_role("tab")).to_have_text(["Memories 3"])
+        page.get_by_text("Used 2 memories").click()
+        expect(page.locator("main b, main img")).to_have_count(0)
+        press(page, "Erase M2")
+        expect(page.locator(".card:visible")).to_have_count(2)
+        assert "Rebuilding the rest takes about" in page.confirmations[-1]
+        assert not files_holding(folder, "new ones")

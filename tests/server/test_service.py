@@ -251,3 +251,31 @@ def test_a_corrected_fact_has_the_people_of_its_new_text(client, server):
         client.say("ada", f"My flatmate Dora shares the garden flat downstairs with {partner}.")
     (fact,) = client.until("ada")["facts"]
     assert fact["superseded"] and fact["people"] == ["user", "Dora", "Carl"]
+
+
+def test_another_layer_is_served_with_its_batches_and_its_rebuilds(folder, server):
+    def held(client):
+        return [each["content"] for each in client.until("ada")["memories"]]
+
+    with serving(folder, memory_type="MemoryBank") as client:
+        for text in ("I keep bees.", "I breed axolotlsxyz."):
+            client.say("ada", text)
+        client.say("bo/b", "I row.")
+        assert client.until("ada")["pending"] == 2 and not server.requests
+        assert client.http.request("GET", f"{client.url}/v1/users").json()["users"] == [
+            "ada",
+            "bo/b",
+        ]
+    with serving(folder, rest_seconds=0.5) as client:
+        wait_for(lambda: files_holding(folder, "Summary"))  # Although no request has named a user.
+        wait_for(lambda: not client.state("ada")["pending"])
+        assert client.call("GET", "ada", "/erasure/M2").json()["rebuild_usd"] > 0
+        assert "axolotlsxyz" in str(held(client))
+        assert client.call("DELETE", "ada", "/messages/M2").status == 204
+        assert not files_holding(folder, "axolotlsxyz")
+        assert any("You said" in text for text in held(client))
+        assert client.call("DELETE", "ada", "/messages/M2").status == 404
+        assert (
+            client.call("POST", "ada", "/search", {"query": "?", "as_of": "2024-01-01"}).status
+            == 422
+        )

@@ -65,6 +65,16 @@ class ForgetsOnLoad(Sound):
         self.notes.pop()
 
 
+class StartsAgainAfterLoad(Sound):
+    unread = ()
+
+    def add_message(self, turn):
+        self.unread = [*self.unread, turn]
+
+    def finish(self):
+        self.notes = [[turn.id, turn.text] for turn in self.unread]
+
+
 class Pickles(Sound):
     def save_memory(self, folder):
         super().save_memory(folder)
@@ -146,6 +156,7 @@ def test_a_sampling_model_fails_no_sound_layer_and_is_paid_once_a_turn(layer_cla
         (IgnoresK, ["at most k"], "k=1 it returned 7"),
         (InventsIds, ["source ids"], "note-1"),
         (ForgetsOnLoad, ["save and load"], "Once loaded"),
+        (StartsAgainAfterLoad, ["add after loading"], "lost what it held"),
         (Pickles, ["save and load"], "pickle: index.bin"),
         (WritesOnLoad, ["save and load"], "changed the saved folder"),
         (EmbedsOnLoad, ["save and load"], "called a model"),

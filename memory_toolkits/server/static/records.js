@@ -116,7 +116,7 @@ export function drawRecords(state, actions) {
   byId("batch").hidden = !(hasFacts || state.pending);
   byId("pending").textContent = hasFacts
     ? `Pending facts: ${state.pending} of ${state.batch_size}`
-    : `Messages waiting for their batch: ${state.pending}`;
+    : `Waiting for a full batch: ${state.pending}`;
   Object.assign(byId("batch-progress"), { max: state.batch_size, value: state.pending });
 }
 

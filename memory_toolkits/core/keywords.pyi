@@ -194,6 +194,7 @@ class Estimate(TypedDict, total=False):
     extra_metric: Any
     extra_metrics: Any
     errata: Any
+    cited: Any
     qa_batch_size: Any
     judge_batch_size: Any
     table_column: Any
@@ -219,6 +220,7 @@ class Evaluate(TypedDict, total=False):
     extra_metric: Any
     extra_metrics: Any
     errata: Any
+    cited: Any
     qa_batch_size: Any
     judge_batch_size: Any
     protocol: Any
@@ -272,6 +274,7 @@ class Leaderboard(TypedDict, total=False):
     output_dir: Any
     reset_table: Any
     errata: Any
+    cited: Any
     prices: Any
     table_column: Any
     table_columns: Any
@@ -402,6 +405,7 @@ class Run(TypedDict, total=False):
     extra_metric: Any
     extra_metrics: Any
     errata: Any
+    cited: Any
     qa_batch_size: Any
     judge_batch_size: Any
     table_column: Any
@@ -449,6 +453,7 @@ class Score(TypedDict, total=False):
     extra_metric: Any
     extra_metrics: Any
     errata: Any
+    cited: Any
 
 class Search(TypedDict, total=False):
     memory_type: Any

@@ -122,7 +122,7 @@ class Score(_Single):
     directory.
     """
 
-    takes = (*_JUDGING, "extra_metrics", "errata")
+    takes = (*_JUDGING, "extra_metrics", "errata", "cited")
     needs = _DATASET
 
     predictions: UserPath = option(..., "FILE", "JSON Lines of question_id and hypothesis")
@@ -132,11 +132,13 @@ class Score(_Single):
 class Report(EvaluationOptions, TableOptions, EndpointOptions):
     """Write the leaderboard of finished or partial runs; calls no model."""
 
-    takes = ("errata", "prices", TableOptions)
+    takes = ("errata", "cited", "prices", TableOptions)
 
     folders: list[UserPath] = argument(..., "DIR", "an --output-dir of earlier runs")
     output_dir: UserPath | None = option(None, "DIR", "where to write (default: the first DIR)")
-    reset_table: bool = switch("forget the table options that the folder has kept")
+    reset_table: bool = switch(
+        "forget the table options and cited figures that the folder has kept"
+    )
 
 
 class Explain(Options):

@@ -189,6 +189,7 @@ class EvaluationOptions(Options):
     errata: UserPath | None = option(
         None, "FILE", "an audit of the gold: also score without faulty answers"
     )
+    cited: UserPath | None = option(None, "FILE", "a CSV of published figures, to show under ours")
     qa_batch_size: PositiveInt | None = option(None, "N", "most answers in flight")
     judge_batch_size: PositiveInt | None = option(None, "N", "most verdicts in flight")
 

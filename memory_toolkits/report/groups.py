@@ -2,13 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import combinations, product
 
 import numpy as np
 
 from memory_toolkits.core.results import Metric, RunResult, Scoring
 from memory_toolkits.core.storage import digest
+from memory_toolkits.report.cited import Cited
 from memory_toolkits.report.doubts import NOT_RANKED
 from memory_toolkits.report.formatting import counted
 from memory_toolkits.report.labels import natural_order
@@ -44,6 +45,7 @@ class Group:
     metrics: dict[str, Metric]  # Every metric of its rows, by name.
     runners_up: list[str]  # The other metrics that its rules can rank by.
     control_comparisons: list[Comparison]  # Corrected apart, so that they move no tie.
+    cited: list[Cited] = field(default_factory=list)
 
     @property
     def main(self) -> Metric:
@@ -70,8 +72,12 @@ def form_groups(rows: Sequence[Row], runs: dict[str, RunResult]) -> list[Group]:
     """Also fills in each row's `group`, `rank` and `ties`."""
     bases = {row.run_id: _basis(runs[row.run_id]) for row in rows}
     members: dict[str, list[Row]] = defaultdict(list)
-    for row in rows:
-        members[digest(bases[row.run_id])].append(row)
+    hosts: dict[str, str] = {}  # Predictions join the first group that differs only in answering.
+    for row in sorted(rows, key=lambda row: row.answered_elsewhere):
+        key = digest(basis := bases[row.run_id])
+        if basis["qa_model"]:
+            hosts.setdefault(digest(basis | {"qa_model": None, "answer_prompt": None}), key)
+        members[hosts.get(key, key) if row.answered_elsewhere else key].append(row)
     titles = Counter(_title(runs[same[0].run_id]) for same in members.values())
     groups = []
     for number, same in enumerate(members.values(), start=1):

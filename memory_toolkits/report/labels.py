@@ -38,6 +38,8 @@ def _distinguishing_marks(runs: Sequence[RunResult]) -> list[list[str]]:
     if len(runs) == 1:
         return [[]]
     models = [run.terms.model_dump(include={"qa_model", "judge_model"}) for run in runs]
+    for run, each in zip(runs, models, strict=True):
+        each["protocol"] = run.terms.official_protocol
     columns = _differing([run.settings | each for run, each in zip(runs, models, strict=True)])
     # A score may be owed to an edit, so that is named even where settings tell the rows apart.
     if len({run.provenance.get("code") for run in runs} - {None}) > 1:
@@ -59,12 +61,18 @@ def _distinguishing_marks(runs: Sequence[RunResult]) -> list[list[str]]:
 
 def _differing(traits: Sequence[dict[str, Any]]) -> dict[str, list[str]]:
     names = dict.fromkeys(chain(*traits))
-    columns = {name: [setting(each.get(name)) for each in traits] for name in names}
+    columns = {name: [_short(setting(each.get(name))) for each in traits] for name in names}
     return {name: values for name, values in columns.items() if len(set(values)) > 1}
+
+
+def _short(value: str) -> str:
+    """A prompt would swamp a label."""
+    return digest(value)[:8] if "\n" in value else value
 
 
 def _last_resorts(run: RunResult) -> dict[str, Any]:
     digests = {name: value[:8] for name, value in run.terms if value and "_model" not in name}
+    digests.pop("official_protocol", None)
     asked = {"file": run.provenance.get("dataset_file"), "questions": len(expected_questions(run))}
     return asked | digests | _origin(run)
 

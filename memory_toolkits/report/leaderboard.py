@@ -1,5 +1,6 @@
 """Turns runs into the leaderboard and writes its files."""
 
+import logging
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -11,6 +12,7 @@ from memory_toolkits.core.errors import FatalError, import_extra
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import atomic_file
 from memory_toolkits.planning.experiment import TableOptions
+from memory_toolkits.report.cited import cited_for, read_cited
 from memory_toolkits.report.doubts import doubts_of, lenient_judges
 from memory_toolkits.report.formats import documents, exports
 from memory_toolkits.report.formats.charts import layer_looks
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
     from pandas import DataFrame
     from rich.console import Console
 
+logger = logging.getLogger(__name__)
+
 _OVERVIEW_CSV = "leaderboard.overview.csv"
 
 
@@ -47,7 +51,8 @@ class Leaderboard:
     """Runs, summed up, ranked and compared. Makes no model call.
 
     `errata` names an audit of the gold answers; rows then also hold their scores without the
-    questions that it rejects. `table` shapes the tables and figures for a paper.
+    questions that it rejects. `table` shapes the tables and figures for a paper. `cited` names a
+    CSV file of published figures, which are shown under the rows.
     """
 
     def __init__(
@@ -56,6 +61,7 @@ class Leaderboard:
         *,
         errata: Path | None = None,
         table: TableOptions | None = None,
+        cited: Path | None = None,
     ) -> None:
         pools = pool_runs(runs)
         means = [pool.mean for pool in pools]
@@ -69,6 +75,13 @@ class Leaderboard:
             rows.append(summarise(pool, label, self._faulty.get(pool.mean.run_id), doubts))
         self._groups = form_groups(rows, self._runs)
         self.rows: list[Row] = [row for group in self._groups for row in group.rows]
+        self._cited = read_cited(Path(cited)) if cited else []
+        for group in self._groups:
+            categories = (name for row in group.rows for name in row.by_category)
+            group.cited = cited_for(group.rows[0].dataset, self._cited, categories)
+        shown = {each.dataset for group in self._groups for each in group.cited}
+        if absent := ", ".join(sorted({each.dataset for each in self._cited} - shown)):
+            logger.warning("No row is on %s, so its cited figures are not shown.", absent)
         self._overview = overview(self._groups, self._runs)
         self._looks, self._style = layer_looks(means), Style(table)
 
@@ -142,7 +155,10 @@ class Leaderboard:
         """The large ones come in pieces, so that none is ever whole in memory."""
         groups, (first, for_papers) = self._groups, self._paper_tables(self._style)
         answer_files = hypothesis_files(self.rows, self._runs)
-        yield "leaderboard.json", exports.leaderboard_json(self._overview, groups, answer_files)
+        yield (
+            "leaderboard.json",
+            exports.leaderboard_json(self._overview, groups, answer_files, self._cited),
+        )
         yield "leaderboard.md", documents.markdown(first, groups, for_papers)
         yield "leaderboard.csv", exports.leaderboard_csv(self.rows)
         if self._overview:

@@ -78,9 +78,14 @@ class Row:
         return self.questions["expected"] - self.questions["scored"] - self.questions["failed"]
 
     @property
+    def answered_elsewhere(self) -> bool:
+        return "predictions_file" in self.provenance
+
+    @property
     def marks(self) -> list[str]:
         """What a reader must know before comparing this row with another."""
         kinds = {"control": self.control, "own answers": self.answers_itself}
+        kinds["answered elsewhere"] = self.answered_elsewhere
         status = [] if self.status == "complete" else [self.status]
         return [*(kind for kind, applies in kinds.items() if applies), *status, *self.doubts]
 

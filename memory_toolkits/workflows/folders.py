@@ -22,7 +22,7 @@ from memory_toolkits.workspace.documents import (
 )
 from memory_toolkits.workspace.run_index import load_results
 
-_ERRATA, _TABLE = "errata.json", "table.json"
+_ERRATA, _TABLE, _CITED = "errata.json", "table.json", "cited.csv"
 
 logger = logging.getLogger(__name__)
 
@@ -51,8 +51,12 @@ def _kept(name: str, folders: Sequence[Path]) -> Path | None:
     return next(filter(Path.is_file, paths), None)
 
 
+def _resets(given: Experiment | Report | None) -> bool:
+    return isinstance(given, Report) and given.reset_table
+
+
 def _table_options(given: Experiment | Report | None, folders: Sequence[Path]) -> dict[str, Any]:
-    path = None if isinstance(given, Report) and given.reset_table else _kept(_TABLE, folders)
+    path = None if _resets(given) else _kept(_TABLE, folders)
     kept = read_document(path, _KeptTable) if path else None
     new = (
         given.model_dump(include=set(TableOptions.own_fields()), exclude_unset=True)
@@ -72,9 +76,9 @@ def read_leaderboard(
     )
     runs = [run for folder in folders for run in load(folder, prices, prompts=False)]
     errata = (given and given.errata) or _kept(_ERRATA, kept_in)
-    board = Leaderboard(
-        runs, errata=errata, table=TableOptions.of(**_table_options(given, kept_in))
-    )
+    cited = (given and given.cited) or (None if _resets(given) else _kept(_CITED, kept_in))
+    table = TableOptions.of(**_table_options(given, kept_in))
+    board = Leaderboard(runs, errata=errata, table=table, cited=cited)
     if isinstance(given, Report) and (problems := board.unknown_table_names(given)):
         raise InputError(" ".join(problems))
     return board
@@ -92,6 +96,10 @@ def write_leaderboard(
         if given and workspace.root.is_dir():
             if given.errata:
                 write_atomically(workspace.root / _ERRATA, given.errata.read_bytes())
+            if given.cited:
+                write_atomically(workspace.root / _CITED, given.cited.read_bytes())
+            elif _resets(given):
+                (workspace.root / _CITED).unlink(missing_ok=True)
             table = _table_options(given, [output_dir])
             if table or (workspace.root / _TABLE).exists():
                 write_document(workspace.root / _TABLE, _KeptTable(options=table))

@@ -16,6 +16,7 @@ from memory_toolkits.inference_utils.model_spec import ModelSpec
 from memory_toolkits.planning.experiment import Experiment, WorkOptions
 from memory_toolkits.planning.forecast import Estimate
 from memory_toolkits.report import Leaderboard
+from memory_toolkits.report.cited import read_cited
 from memory_toolkits.running.execution import Outcome
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.stages.runtime import Runtime
@@ -98,6 +99,8 @@ class StagePlan(CommandPlan[Result]):
             from memory_toolkits.scoring.errata import load_errata
 
             load_errata(options.errata)  # A bad file is named before anything is spent.
+        if options.cited and self.makes_rows:
+            read_cited(options.cited)
 
     @abstractmethod
     def _work(self, progress: Progress) -> Outcome: ...

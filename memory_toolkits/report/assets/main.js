@@ -8,6 +8,7 @@ function sections(group) {
       sortableTable(group.ranking, rows, rankingCell, (row) => [rowName(row), repeatsBadge(row)]),
       caveats.length && html("ul", { class: "caveats" }, caveats),
       pairedTests(group),
+      group.cited && citedTable(group.cited),
     ]],
     ["Controls", sortableTable(group.controls, rows)],
     ["Trade-offs", charts.length && html("div", { class: "charts" }, charts)],

@@ -102,6 +102,11 @@ function overviewTable(table) {
   return [html("h2", {}, table.title), scrolling(table.title, "overview", headings, body), note(table.caption)];
 }
 
+function citedTable(table) {
+  const lines = table.blocks.flat().map((line) => line.map(([text]) => text));
+  return [html("h3", {}, table.title), textTable(table.title, table.headings, lines), note(table.caption)];
+}
+
 function pairedTests(group) {
   if (!group.comparisons.length) return null;
   const pValue = (p) => (p === null ? "-" : p < 0.001 ? "< 0.001" : p.toFixed(3));

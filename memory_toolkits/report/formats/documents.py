@@ -9,7 +9,7 @@ from memory_toolkits.core.reply_text import printable
 from memory_toolkits.report import tables
 from memory_toolkits.report.caveats import caveats, definitions
 from memory_toolkits.report.findings import finding
-from memory_toolkits.report.formats.paper import TIED, PaperTable
+from memory_toolkits.report.formats.paper import TIED, PaperTable, cited_table
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.tables import Cell, Table
 
@@ -42,6 +42,8 @@ def markdown(
         ranking, *details = tables.every_table(group)
         blocks += _markdown_table(ranking, group)
         blocks.append(_bullets(caveats(group, groups)))
+        if cited := cited_table(group):
+            blocks += _markdown_paper(cited, "###")
         for table in details:
             blocks += [f"### {table.title}", *_markdown_table(table, group)]
     for each in for_papers:
@@ -70,13 +72,13 @@ def _markdown_table(table: Table, group: Group) -> list[str]:
     return ["\n".join(f"| {' | '.join(line)} |" for line in lines), _markdown_text(table.note)]
 
 
-def _markdown_paper(table: PaperTable) -> list[str]:
+def _markdown_paper(table: PaperTable, level: str = "##") -> list[str]:
     lines = [list(map(_markdown_text, table.headings))]
     lines.append(["---"] * table.names + ["--:"] * (len(table.headings) - table.names))
     for line in chain(*table.blocks):
         lines.append([f"**{text}**" if bold else _markdown_text(text) for text, bold in line])
     grid = "\n".join(f"| {' | '.join(line)} |" for line in lines)
-    return [f"## {table.title}", _markdown_text(table.caption), grid]
+    return [f"{level} {_markdown_text(table.title)}", _markdown_text(table.caption), grid]
 
 
 def latex(
@@ -86,6 +88,8 @@ def latex(
     lines += _latex_paper(overview) if overview else ()
     for group in groups:
         lines += _latex_ranking(group, groups)
+        if cited := cited_table(group):
+            lines += _latex_paper(cited)
     for each in for_papers:
         lines += _latex_paper(each)
     return "\n".join(lines) + "\n"

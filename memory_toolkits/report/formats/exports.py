@@ -11,6 +11,7 @@ from memory_toolkits.core.reply_text import printable
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import to_json
 from memory_toolkits.report.caveats import caveats
+from memory_toolkits.report.cited import Cited
 from memory_toolkits.report.costs import StageUsage
 from memory_toolkits.report.findings import finding
 from memory_toolkits.report.formatting import CAUSE_TITLES, setting
@@ -34,13 +35,17 @@ _QUESTION_FIELDS = (
 
 
 def leaderboard_json(
-    overview: Overview | None, groups: Sequence[Group], hypothesis_files: Mapping[str, str]
+    overview: Overview | None,
+    groups: Sequence[Group],
+    hypothesis_files: Mapping[str, str],
+    cited: Sequence[Cited],
 ) -> str:
     rows = [row for group in groups for row in group.rows]
     document = {
         "format_version": FORMAT_VERSION,
         "overview": overview and _overview(overview),
         "rows": [asdict(row) for row in rows],
+        "cited": [asdict(figure) for figure in cited],
         "groups": [
             {
                 "group": group.number,

@@ -21,7 +21,7 @@ from memory_toolkits.report.caveats import caveats, definitions
 from memory_toolkits.report.findings import finding
 from memory_toolkits.report.formats.charts import Look, charts
 from memory_toolkits.report.formats.explorer import Texts, layer_data, question_data
-from memory_toolkits.report.formats.paper import PaperTable
+from memory_toolkits.report.formats.paper import PaperTable, cited_table
 from memory_toolkits.report.formatting import CAUSE_TITLES, MISSING, setting
 from memory_toolkits.report.groups import Comparison, Group
 from memory_toolkits.report.rows import Row
@@ -88,6 +88,7 @@ def _figures(group: Group, groups: Sequence[Group], looks: Mapping[str, Look]) -
         ],
         "caveats": caveats(group, groups),
         "ranking": tables.ranking(group),
+        "cited": cited_table(group),
         "controls": tables.against_controls(group),
         "categories": tables.by_category(group),
         "causes": tables.failure_causes(group),

@@ -11,7 +11,7 @@ from memory_toolkits.core.storage import digest
 from memory_toolkits.planning.experiment import TableOptions
 from memory_toolkits.report import tables
 from memory_toolkits.report.findings import is_tested, unbeaten
-from memory_toolkits.report.formatting import MISSING, category, counted
+from memory_toolkits.report.formatting import MISSING, category, counted, fraction
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.labels import natural_order, unique_labels
 from memory_toolkits.report.overview import Overview
@@ -23,6 +23,10 @@ OVERALL = "Overall"
 _TIES = (
     f"{TIED} marks a score that a paired test cannot tell from the highest (clustered by history, "
     "at 5% after Holm's correction)."
+)
+_CITED = (
+    "Cited figures are as published. Their questions, prompts and judge may differ from ours, so "
+    "they are in no ranking or test."
 )
 
 Line = list[tuple[str, bool]]  # Each cell's text, and whether it is bold.
@@ -138,6 +142,50 @@ def overview_table(overview: Overview, style: Style) -> PaperTable:
     return PaperTable("Overview", caption.strip(), ["Layer", *headings], blocks)
 
 
+def cited_table(group: Group) -> PaperTable | None:
+    if not group.cited:
+        return None
+    categories = sorted({each.category or "" for each in group.cited}, key=lambda n: (not n, n))
+    lines = []
+    for (label, backbone, source, name), values in _cited_lines(group).items():
+        scores = (fraction(values[n]) if n in values else MISSING for n in categories)
+        metric = group.metrics[name].title if name in group.metrics else name
+        lines.append([(t, False) for t in (label, backbone or MISSING, source, metric, *scores)])
+    headings = ["System", "Backbone", "Source", "Metric"]
+    headings += [category(name) or OVERALL for name in categories]
+    return PaperTable(f"Cited figures on {group.basis['dataset']}", _CITED, headings, [lines], 4)
+
+
+def _cited_lines(group: Group) -> dict[tuple[str, str, str, str], dict[str, float]]:
+    """The values by category, under each label, backbone, source and metric."""
+    lines: dict[tuple[str, str, str, str], dict[str, float]] = defaultdict(dict)
+    for each in group.cited:
+        name = each.label, each.backbone or "", each.source, each.metric
+        lines[name][each.category or ""] = each.value
+    return lines
+
+
+def _cited_block(
+    group: Group, keys: Sequence[tuple[str, ...]], style: Style, has_backbones: bool
+) -> list[Line]:
+    """The figures that have a column in the table of our rows."""
+    systems: dict[tuple[str, str, str], dict[int, str]] = defaultdict(dict)
+    for (label, backbone, source, metric), values in _cited_lines(group).items():
+        for place, key in enumerate(keys):
+            for name, value in values.items():
+                is_category = metric == group.metric and key == (category(name),)
+                if is_category or (not name and metric in key[1:]):
+                    systems[label, backbone, source][place] = style.score(value)
+    lines = []
+    for (label, backbone, source), scores in systems.items():
+        backbone = backbone and style.name(backbone)
+        about = ", ".join(filter(None, [source, "" if has_backbones else backbone]))
+        names = [backbone or MISSING] * has_backbones + [f"{style.name(label)} (cited: {about})"]
+        texts = [*names, *(scores.get(place, MISSING) for place in range(len(keys)))]
+        lines.append([(text, False) for text in texts])
+    return lines
+
+
 def paper_tables(
     groups: Sequence[Group], runs: Mapping[str, RunResult], style: Style
 ) -> list[PaperTable]:
@@ -176,10 +224,13 @@ def _table(groups: Sequence[Group], runs: Mapping[str, RunResult], style: Style)
                     for n in indexes
                 ]
             )
+    caption = _caption(groups, style)
+    if cited := _cited_block(groups[0], keys, style, has_backbones):
+        blocks, caption = [*blocks, cited], f"{caption} {_CITED}"
     names = ["Backbone"] * has_backbones + ["Layer"]
     title = f"Layers by {'backbone' if has_backbones else 'category'}"
     headings = [*map(style.name, names), *map(titles.__getitem__, keys)]
-    return PaperTable(title, _caption(groups, style), headings, blocks, len(names))
+    return PaperTable(title, caption, headings, blocks, len(names))
 
 
 def _columns(group: Group) -> dict[tuple[str, ...], tuple[bool, list[Cell]]]:
@@ -238,14 +289,16 @@ def _caption(groups: Sequence[Group], style: Style) -> str:
         f"{counted(size, 'question')} of {style.name(str(first.basis['dataset']))}",
         f"from {counted(rows[0].histories, 'history', 'histories')}",
     ]
+    own = [row for row in rows if not row.answered_elsewhere] or rows
     shared = (
         ("top_k", "with k = {}"),
         ("context_budget", "within {} tokens of context"),
         ("qa_model", "answered by {}"),
         ("judge_model", "judged by {}"),
+        ("official_protocol", "under the protocol {}"),
     )
     for name, phrase in shared:
-        values = {(row.settings | row.terms).get(name) for row in rows}
+        values = {(row.settings | row.terms).get(name) for row in own}
         if len(values) == 1 and (value := values.pop()) not in (None, -1):
             method.append(phrase.format(style.name(value) if isinstance(value, str) else value))
     sentences = [
@@ -259,5 +312,5 @@ def _caption(groups: Sequence[Group], style: Style) -> str:
         )
     under = " under each backbone" * (len(groups) > 1)
     sentences += [f"The highest ranked score{under} is in bold.", _tests(groups)]
-    sentences += [note for note in rows[0].notes if all(note in row.notes for row in rows)]
+    sentences += [note for note in own[0].notes if all(note in row.notes for row in own)]
     return " ".join(filter(None, sentences))

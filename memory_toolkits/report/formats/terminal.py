@@ -14,11 +14,12 @@ from memory_toolkits.core.reply_text import printable
 from memory_toolkits.report import tables
 from memory_toolkits.report.caveats import caveats
 from memory_toolkits.report.findings import finding
-from memory_toolkits.report.formats.paper import PaperTable
+from memory_toolkits.report.formats.paper import PaperTable, cited_table
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.tables import Cell, Column, Table
 
 _GAP = 2
+_WIDEST_TEXT = 40  # A cited source wraps beyond it.
 _STYLES = {"complete": "", "degraded": "yellow", "incomplete": "red"}
 
 
@@ -29,7 +30,7 @@ def print_groups(
     if not groups:
         console.print("No results yet.")
     if overview:
-        _print_overview(overview, console)
+        _print_paper_table(overview, console)
     for group in groups:
         console.print()
         console.print(_text(group.title, console, "bold underline"))
@@ -50,19 +51,21 @@ def print_groups(
             console.print()
         for remark in remarks:
             console.print(_text(f"* {remark}", console))
+        if cited := cited_table(group):
+            _print_paper_table(cited, console)
         for table in others if details else ():
             columns = list(map(_without_intervals, table.columns))
             _print_table(replace(table, columns=columns), names, console)
 
 
-def _print_overview(overview: PaperTable, console: Console) -> None:
+def _print_paper_table(paper: PaperTable, console: Console) -> None:
     """A star stands for bold, which a log does not keep."""
-    labels, *scores = zip(*chain(*overview.blocks), strict=True)
+    labels, *scores = zip(*chain(*paper.blocks), strict=True)
     columns = [
         Column(title, [Cell(_text("*" * bold + text, console).plain) for text, bold in cells])
-        for title, cells in zip(overview.headings[1:], scores, strict=True)
+        for title, cells in zip(paper.headings[1:], scores, strict=True)
     ]
-    table = Table(overview.title, columns, overview.caption.replace("is in bold", "has a star"))
+    table = Table(paper.title, columns, paper.caption.replace("is in bold", "has a star"))
     _print_table(table, [("", _text(label, console)) for label, _ in labels], console)
 
 
@@ -125,7 +128,7 @@ def _heading(column: Column) -> str:
 def _width(column: Column) -> int:
     """Wide enough for every number, and for any ordinary word of the title."""
     words = [min(cell_len(word), 26) for word in _heading(column).split()]
-    return max([*words, *(len(cell.full_text) for cell in column.cells)])
+    return max([*words, *(min(cell_len(cell.full_text), _WIDEST_TEXT) for cell in column.cells)])
 
 
 def _text(text: str, console: Console, style: str = "") -> Text:

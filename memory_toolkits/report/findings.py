@@ -65,7 +65,7 @@ def _controls(group: Group) -> str:
     own = (test for test in group.control_comparisons if test.first == group.rows[0].run_id)
     near = [t for t in own if t.difference >= 0 and t.p_value is not None and not t.significant]
     names = fmt.listed([labels[test.second] for test in near], "or")
-    return names and f"the tests do not put it above the control {names}"
+    return names and f"the tests do not put it above the control{'s' * bool(near[1:])} {names}"
 
 
 def _cost(best: Row, rivals: Sequence[Row]) -> str:

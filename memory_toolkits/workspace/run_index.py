@@ -6,9 +6,10 @@ Every file has one subject and is replaced whole, so workers with different rang
 import platform
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from pydantic import Field
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.plugins import own_version
-from memory_toolkits.core.results import RunResult, TrajectoryResult
+from memory_toolkits.core.results import RetrievedText, RunResult, TrajectoryResult
 from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.inference_utils.accounting.prices import Price, PriceTable, read_prices
 from memory_toolkits.inference_utils.accounting.usage import merge_parameters
@@ -126,9 +127,9 @@ def load_results(
     files = sorted(filter(None, found), key=lambda file: file.started)
     for file in files:
         file.run.provenance["last_run"] = (file.resumed or file.started).isoformat()
-    overrides = read_prices(prices)
+    overrides, compact = read_prices(prices), partial(_compact, known={}, prompts=prompts)
     runs = [
-        _assemble(workspace, file.run, PriceTable(file.prices | overrides), prompts)
+        _assemble(workspace, file.run, PriceTable(file.prices | overrides), compact)
         for file in files
     ]
     return [
@@ -165,15 +166,18 @@ def _show_efforts(run: RunResult) -> None:
         run.notes.append(f"Reasoning effort of {name}: {shown}.")
 
 
-def _compact(result: TrajectoryResult, prompts: bool) -> TrajectoryResult:
-    """Rows repeat each other's questions and memories, so each such text is held once."""
+def _compact(
+    result: TrajectoryResult, known: dict[object, RetrievedText], prompts: bool
+) -> TrajectoryResult:
+    """Rows repeat each other's questions and memories, so each of these is held once."""
 
     def shared(texts: Iterable[str]) -> list[str]:
         return list(map(sys.intern, texts))
 
-    for memory in (*result.memories, *(result.stored_evidence or ())):
-        memory.shown = sys.intern(memory.shown)
-        memory.source_ids = memory.source_ids and shared(memory.source_ids)
+    for memories in (result.memories, result.stored_evidence or []):
+        memories[:] = (
+            known.setdefault((m.shown, str(m.source_ids), m.ranked), m) for m in memories
+        )
     result.evidence_turns = {id_: sys.intern(text) for id_, text in result.evidence_turns.items()}
     for each in result.questions:
         texts = shared([each.question_id, each.question, each.answer, each.category])
@@ -185,7 +189,12 @@ def _compact(result: TrajectoryResult, prompts: bool) -> TrajectoryResult:
     return result
 
 
-def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable, prompts: bool) -> RunResult:
+def _assemble(
+    workspace: Workspace,
+    run: RunResult,
+    prices: PriceTable,
+    compact: Callable[[TrajectoryResult], TrajectoryResult],
+) -> RunResult:
     run = upgrade.header_without_secrets(run)
     folder = workspace.resolve(f"runs/{run.run_id}")
     questions: dict[str, dict[str, None]] = {}
@@ -202,7 +211,7 @@ def _assemble(workspace: Workspace, run: RunResult, prices: PriceTable, prompts:
         pointer = read_document(folder / f"result-{digest(trajectory_id)}.json", _Pointer)
         output = pointer and read_document(workspace.resolve(pointer.result), EvaluationOutput)
         if output:
-            run.trajectories.append(_compact(output.result, prompts))
+            run.trajectories.append(compact(output.result))
             counters |= {output.token_counter} if output.token_counter else set()
             addresses |= {address for each in output.addresses.values() for address in each}
             for cost in output.result.stages.values():

@@ -93,7 +93,8 @@ function textTable(title, headings, lines) {
 
 function overviewTable(table) {
   const line = ([[label], ...cells]) => html("tr", {}, html("th", { scope: "row" }, label),
-    cells.map(([text, best]) => html("td", {}, html(best ? "strong" : "span", {}, text))));
+    cells.map(([text, best]) => html("td", {}, html(best ? "strong" : "span", {},
+      text.split(/(†$)/).map((part) => (part === "†" ? html("sup", {}, part) : part))))));
   const headings = table.headings.map((text) => {
     const [, dataset = text, metric] = text.match(/^(.*): (.*)/s) ?? [];
     return html("th", { scope: "col" }, dataset, metric && html("small", {}, metric));

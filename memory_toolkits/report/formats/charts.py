@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from memory_toolkits.core.results import RunResult
 from memory_toolkits.core.storage import digest, safe_name
 from memory_toolkits.report.costs import method_tokens
+from memory_toolkits.report.formatting import setting
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.rows import Row
 from memory_toolkits.scoring.statistics import Interval
@@ -71,7 +72,7 @@ def layer_looks(runs: Sequence[RunResult]) -> dict[str, Look]:
 def charts(group: Group, looks: Mapping[str, Look]) -> list[Chart]:
     """The score against context size, cost and latency, and along each swept setting."""
     rows, dollars = group.rows, [row.dollars for row in group.rows]
-    stages = "whole run" if group.main.measures != "retrieval" else "construction and search"
+    stages = "construction and search" if group.main.measures == "retrieval" else "the whole run"
     waits = [None if r.search_seconds_p50 is None else 1000 * r.search_seconds_p50 for r in rows]
     axes = [
         (
@@ -80,12 +81,12 @@ def charts(group: Group, looks: Mapping[str, Look]) -> list[Chart]:
             "Context tokens per question",
             [r.context_tokens for r in rows],
         ),
-        ("cost", "cost", f"Dollars for the {stages}", dollars)
+        ("cost", "cost", f"Dollars for {stages}", dollars)
         if any(row.dollars for row in rows if not row.control)
         else (
             "cost",
             "tokens spent",
-            f"Tokens for the {stages}",
+            f"Tokens for {stages}",
             [method_tokens(r.usage) for r in rows],
         ),
         ("latency", "latency", "Median search time in ms", waits),
@@ -113,7 +114,7 @@ def _trade_off(
     y_title = group.metrics[group.context_metric].title
     title = f"{y_title} against {subject}{' (log scale)' * logarithmic}"
     omitted = [row.label for index, row in enumerate(group.rows) if index not in places]
-    series = _series(group, looks, places, "top_k")
+    series = _series(group, looks, places, "top_k", names_values=True)
     return Chart(name, title, x_title, y_title, logarithmic, series, omitted)
 
 
@@ -145,16 +146,21 @@ def _sweeps(group: Group, looks: Mapping[str, Look]) -> Iterator[Chart]:
                 yield Chart(file, title, name, metric.title, False, series, [], ticks)
 
 
-def _amount(row: Row, setting: str) -> float | None:
+def _amount(row: Row, name: str) -> float | None:
     """None unless the setting is a number, or the lack of a limit."""
-    value = row.settings.get(setting, "")
-    if (setting, value) in (("top_k", -1), ("context_budget", None)):
+    value = row.settings.get(name, "")
+    if (name, value) in (("top_k", -1), ("context_budget", None)):
         return math.inf
     return float(value) if type(value) in (int, float) else None
 
 
 def _series(
-    group: Group, looks: Mapping[str, Look], places: Mapping[int, float | None], swept: str
+    group: Group,
+    looks: Mapping[str, Look],
+    places: Mapping[int, float | None],
+    swept: str,
+    *,
+    names_values: bool = False,
 ) -> list[Series]:
     metric, rows = group.context_metric, group.rows
     lines: dict[object, list[int]] = defaultdict(list)
@@ -170,6 +176,8 @@ def _series(
         first, label = rows[indexes[0]], rows[indexes[0]].label
         if indexes[1:]:
             label = re.sub(rf" {re.escape(swept)}=\S+", "", label)
+            values = (setting(rows[index].settings.get(swept)) for index in indexes)
+            label += f" {swept}={', '.join(values)}" * names_values
         marks = list(dict.fromkeys(mark for index in indexes for mark in rows[index].marks))
         points = [
             Point(n, places[n], rows[n].metrics[metric] or 0.0, rows[n].intervals[metric])

@@ -16,6 +16,7 @@ from memory_toolkits.report.tables import Cell, Table
 # An underscore between letters is no markup, and is left readable.
 _MARKDOWN_SPECIALS = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 _HTML_SPECIALS = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_DAGGER = r"$^\dagger$"
 _LATEX_SPECIALS = str.maketrans(
     {special: f"\\{special}" for special in "&%$#_{}"}
     | {
@@ -26,7 +27,7 @@ _LATEX_SPECIALS = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "±": r"$\pm$",
-        TIED: r"$^\dagger$",
+        TIED: _DAGGER,
     }
 )
 _HEADING_WIDTH = 12
@@ -133,7 +134,8 @@ def _latex_ranking(group: Group, groups: Sequence[Group]) -> Iterator[str]:
 
 def _latex_paper(table: PaperTable) -> Iterator[str]:
     def cell(text: str, bold: bool) -> str:
-        return rf"\textbf{{{_latex_text(text)}}}" if bold else _latex_text(text)
+        text = _latex_text(text).replace(_DAGGER, rf"\rlap{{{_DAGGER}}}")  # Digits stay in line.
+        return rf"\textbf{{{text}}}" if bold else text
 
     blocks = [[[cell(*each) for each in line] for line in block] for block in table.blocks]
     return _latex_table(table.caption, "l" * table.names, table.headings, blocks)

@@ -113,7 +113,7 @@ class _Plots:
         axes = _axes(0.6 + len(names) * (band + 0.04))
         axes.set_yticks(range(len(names)), wrapped)
         axes.set(xlim=(0, self._style.scale), ylim=(len(names) - 0.5, -0.5))
-        axes.set_xlabel(self._title(self._group.main.title, 26))
+        axes.set_xlabel(self._title(self._group.main.title))
         axes.grid(axis="x")
         return axes
 
@@ -146,7 +146,7 @@ class _Plots:
             axes.set_xticks(range(len(chart.ticks)), chart.ticks)
         else:
             _number_axis(axes, chart.logarithmic)
-        axes.set(xlabel=self._style.name(chart.x_title), ylabel=self._title(chart.y_title, 32))
+        axes.set(xlabel=self._style.name(chart.x_title), ylabel=self._title(chart.y_title))
         axes.grid()
         labels = [self._label(each.label, each.marks) for each in chart.series]
         return _with_legend(axes, handles, labels)
@@ -163,10 +163,10 @@ class _Plots:
     def _label(self, label: str, marks: Sequence[str]) -> str:
         return self._style.label(label) + f" ({', '.join(marks)})" * bool(marks)
 
-    def _title(self, metric: str, width: int) -> str:
+    def _title(self, metric: str) -> str:
         name, unit = self._style.name, " (%)" * self._style.options.percent
         dataset = name(str(self._group.basis["dataset"]))
-        return _wrapped(f"{name(metric)}{unit} on {dataset}, with 95% intervals", width)
+        return _wrapped(f"{name(metric)}{unit} on {dataset}", 30) + "\nwith 95% intervals"
 
 
 def _axes(height: float) -> Any:

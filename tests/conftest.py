@@ -25,6 +25,7 @@ def pytest_configure(config):
     os.environ["OPENAI_BASE_URL"] = "http://127.0.0.1:9/v1"
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     os.environ["OMP_NUM_THREADS"] = "1"  # Tests run side by side, where threads only wait in turn.
+    os.environ.setdefault("MEMTK_ENVIRONMENTS", f"{REPOSITORY}/.cache/environments")
     vocabulary = Path(os.environ.setdefault("TIKTOKEN_CACHE_DIR", f"{REPOSITORY}/.cache/tiktoken"))
     if not vocabulary.is_dir():
         raise pytest.UsageError("tiktoken's vocabulary is missing: run `make test` once.")

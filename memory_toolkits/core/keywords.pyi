@@ -63,6 +63,7 @@ class Backfill(TypedDict, total=False, extra_items=Any):  # type: ignore
     column: Any
     columns: Any
     date_order: Any
+    user: Any
     memory_type: Any
     rest_seconds: Any
     extractor_model: Any
@@ -292,6 +293,7 @@ class MakeQuestions(TypedDict, total=False):
     column: Any
     columns: Any
     date_order: Any
+    user: Any
     llm_model: Any
     qa_model: Any
     judge_model: Any

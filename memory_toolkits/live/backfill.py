@@ -68,7 +68,9 @@ class BackfillPlan(CommandPlan[Backfilled]):
     def __init__(self, options: Backfill) -> None:
         self.options = options
         self._memories = memories = open_memories(options.data_dir, options, "backfill")
-        histories, ids = read_log_and_ids(options.log, options.columns, options.date_order)
+        histories, ids = read_log_and_ids(
+            options.log, options.columns, options.date_order, options.user
+        )
         if not options.trust_ids:
             check_ids(memories.data_dir, histories, ids)
         loads = [_Load(memories, name, turns, ids.column) for name, turns in histories.items()]

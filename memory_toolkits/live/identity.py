@@ -68,8 +68,8 @@ def check_ids(data_dir: Path, log: Log, ids: Ids) -> None:
             raise InputError(
                 f"This log has no ids, so its users are named after the file, and {data_dir} "
                 f"already has a user {stored.user_id!r} with other messages. Add ids to the log "
-                "and name them with --column conversation=NAME, or rename the file if these are "
-                f"other people. {_OR_TRUST}"
+                "and name them with --column conversation=NAME, or give --user a new name if "
+                f"this is another person. {_OR_TRUST}"
             )
         if other := _holds_messages_of(stored, log, places):
             problem = f"its user {stored.user_id!r} holds messages that now belong to {other!r}"

@@ -274,14 +274,15 @@ def _as_columns(given: Any) -> Any:
 class LogOptions(Options):
     heading = "reading the log"
 
-    log: Path = argument(..., "LOG", "CSV or JSON Lines of messages")
+    log: Path = argument(..., "LOG", "a table or JSON of messages, or a chat app's export")
     columns: Annotated[dict[str, str], BeforeValidator(_as_columns)] = option(
         {},
         "FIELD=NAME",
-        "the column for conversation, time, role, speaker or text; repeatable",
+        "the column for conversation, time, role, speaker, text or response; repeatable",
         flag="column",
     )
     date_order: str | None = option(None, "ORDER", "dmy, mdy or ymd, for dates such as 01/02/24")
+    user: str | None = option(None, "ID", "the name of a log's one history (default: the file's)")
 
 
 class MakeQuestions(LogOptions, _Single):

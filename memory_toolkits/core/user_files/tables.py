@@ -1,4 +1,4 @@
-"""Tables: Parquet and CSV files, and the Python literals that stand in their cells."""
+"""Tables: Parquet, Excel and CSV files, and the Python literals that stand in their cells."""
 
 import ast
 import csv
@@ -6,10 +6,13 @@ import io
 import itertools
 import json
 import warnings
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from datetime import datetime, time
 from pathlib import Path
 from typing import Any, NamedTuple
+from zipfile import BadZipFile, ZipFile
 
 from memory_toolkits.core.errors import InputError, import_extra
 from memory_toolkits.core.storage import parse_python
@@ -52,6 +55,47 @@ class ParquetRows(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         table, number = self._rows[index]
         return table.slice(number, 1).to_pylist()[0]
+
+
+def parquet_records(path: Path) -> list[dict[str, Any]]:
+    """A small file's rows, as JSON would hold them."""
+    with opened(path) as stream:
+        _refuse_large(path, stream.seek(0, io.SEEK_END))
+    records: list[dict[str, Any]] = json.loads(
+        json.dumps(list(ParquetRows(path, lambda name: True)), default=str)
+    )
+    return records
+
+
+def sheet_as_csv(path: Path, known_among: Callable[[list[str]], int]) -> str:
+    """The one sheet of an Excel file that has the most known names in its header."""
+    openpyxl, sheets = import_extra("openpyxl", "xlsx"), dict[str, str]()
+    with opened(path) as stream, warnings.catch_warnings(action="ignore"):
+        try:
+            _refuse_large(path, sum(each.file_size for each in ZipFile(stream).infolist()))
+            for sheet in openpyxl.load_workbook(stream, read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # Some programs state them wrongly.
+                rows = (map(_cell_text, row) for row in sheet.iter_rows(values_only=True))
+                csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
+                sheets[sheet.title] = text.getvalue()
+        except (BadZipFile, KeyError, SyntaxError, ValueError, zlib.error):
+            raise InputError(f"{path} is damaged, or is no Excel file.") from None
+    headers = {title: find_header(text, known_among) for title, text in sheets.items()}
+    known = {title: known_among(each.names) if each else 0 for title, each in headers.items()}
+    best = [title for title, count in known.items() if count and count == max(known.values())]
+    if len(best) > 1:
+        raise InputError(f"{path} has several sheets that fit: {', '.join(best)}. Save one alone.")
+    return sheets[best[0]] if best else ""
+
+
+def _cell_text(value: Any) -> Any:
+    """A sheet keeps a day as its midnight."""
+    return value.date() if isinstance(value, datetime) and value.time() == time.min else value
+
+
+def _refuse_large(path: Path, size: int) -> None:
+    if size > refusals.MAX_BYTES:
+        raise InputError(f"{path} {refusals.too_large()}.")
 
 
 class Header(NamedTuple):

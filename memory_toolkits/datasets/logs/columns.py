@@ -15,7 +15,11 @@ _USUAL = {
         "chat thread session_id session ticket_id ticket",
         "conversation.id chat.id thread.id session.id ticket.id",
     ),
-    "time": ("timestamp time datetime created_at created create_time sent_at sent ts", "date"),
+    "time": (
+        "timestamp time datetime created_at created create_time sent_at sent ts",
+        "timestamp_ms",
+        "date",
+    ),
     "role": ("role sender_role author_role sender_type author_type speaker_role",),
     "speaker": (
         "speaker sender_name author_name",
@@ -23,7 +27,15 @@ _USUAL = {
         "name user_name",
         "author.name sender.name from.name user.name",
     ),
-    "text": ("text content message message_text message_content body utterance msg",),
+    "text": (
+        "text content message message_text message_content body utterance msg",
+        "prompt user_message user_input question query input",
+    ),
+    # Where a row is a whole exchange.
+    "response": (
+        "response reply assistant_message assistant_response bot_response completion",
+        "answer output",
+    ),
 }
 _GROUPS = {field: [set(map(fold, g.split())) for g in groups] for field, groups in _USUAL.items()}
 _ID_KINDS = {
@@ -79,6 +91,8 @@ class Columns:
         found, listed = {}, ", ".join(f"'{name[:40]}'" for name in list(names)[:20])
         for field in _USUAL:
             rivals = self.candidates(field, names)
+            if field == "response" and "role" in found and field not in self.chosen:
+                continue  # Replies have rows of their own.
             if len(rivals) > 1:
                 raise ValueError(
                     f"has both '{rivals[0]}' and '{rivals[1]}', and either could be the {field}. "
@@ -88,7 +102,7 @@ class Columns:
                 found[field] = rivals[0]
             elif self.chosen.get(field, NO_COLUMN).casefold() != NO_COLUMN:
                 raise ValueError(f"has no column '{self.chosen[field]}'. It has {listed}.")
-        for field in ("text", "speaker" if "speaker" in found else "role"):
+        for field in ("text", next((f for f in ("speaker", "response") if f in found), "role")):
             if field not in found and (field == "text" or field not in self.chosen):
                 raise ValueError(
                     f"has no usual name for the {field} among {listed}. "

@@ -2,7 +2,6 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -13,9 +12,10 @@ from memory_toolkits.core.types import Turn
 from memory_toolkits.datasets.fields import Field, FieldError, fold
 from memory_toolkits.datasets.logs.columns import Columns, id_kind
 from memory_toolkits.datasets.logs.dates import read_times
+from memory_toolkits.datasets.logs.exports import joined
 from memory_toolkits.datasets.logs.order import Instants, oldest_first
 from memory_toolkits.datasets.logs.owners import Ids, find_owners
-from memory_toolkits.datasets.logs.rows import Message, Row, read_rows
+from memory_toolkits.datasets.logs.rows import Message, Row, Source, read_source
 from memory_toolkits.datasets.times import clock_time
 from memory_toolkits.inference_utils.replies import text_of
 
@@ -34,19 +34,34 @@ Log = dict[str, list[Turn]]
 
 
 def read_log(
-    path: str | Path, columns: Mapping[str, str] | None = None, date_order: str | None = None
+    path: str | Path,
+    columns: Mapping[str, str] | None = None,
+    date_order: str | None = None,
+    user: str | None = None,
 ) -> Log:
     """What users and assistants said. Instructions and tools' output are left out."""
-    return read_log_and_ids(path, columns, date_order)[0]
+    return read_log_and_ids(path, columns, date_order, user)[0]
 
 
 def read_log_and_ids(
-    path: str | Path, columns: Mapping[str, str] | None, date_order: str | None
+    path: str | Path,
+    columns: Mapping[str, str] | None,
+    date_order: str | None,
+    user: str | None = None,
 ) -> tuple[Log, Ids]:
     path = Path(path).expanduser()
     known = Columns({fold(field): name for field, name in (columns or {}).items()})
-    messages, conversation = _messages(path, read_rows(path, known), known)
-    owners, ids = find_owners(path, messages, known, conversation)
+    source = read_source(path, known)
+    messages, conversation = _messages(path, source, known)
+    if source.kind == "one person":
+        owners, ids = [path.stem] * len(messages), Ids(None, (), None, frozenset([path.stem]))
+    else:
+        owners, ids = find_owners(path, messages, known, conversation)
+    if user:
+        if (count := len(set(owners))) > 1:
+            raise InputError(f"--user names one history, and {path} has {count:,}.")
+        owners, ids = [user] * len(owners), replace(ids, made_up=frozenset())
+    _report(path, source, owners, messages)
     first_places: dict[str, str] = {}
     for message in messages:
         if message.time:
@@ -64,11 +79,23 @@ def read_log_and_ids(
     return {name: _turns(grouped[name], instants) for name in sorted(grouped)}, ids
 
 
-def _messages(
-    path: Path, rows: Sequence[Row], columns: Columns
-) -> tuple[list[Message], str | None]:
+def _report(path: Path, source: Source, owners: Sequence[str], messages: Sequence[Message]) -> None:
+    people = {
+        each.speaker if source.kind == "people" else (owner, each.speaker)
+        for owner, each in zip(owners, messages, strict=True)
+        if each.role == "user"
+    }
+    counts = len(people), len(messages), len(set(owners))
+    logger.info(
+        "Read %s as %s. People: %d, messages: %d, histories: %d.", path, source.format, *counts
+    )
+    if left_out := ", ".join(f"{kind} ({count:,})" for kind, count in (+source.left_out).items()):
+        logger.info("Left out of %s: %s.", path, left_out)
+
+
+def _messages(path: Path, source: Source, columns: Columns) -> tuple[list[Message], str | None]:
     """Also the conversation's column, if there is one."""
-    if not rows:
+    if not (rows := source.rows):
         raise InputError(f"{path} has no messages.")
     names = dict.fromkeys(name for row in rows for name in row.cells)
     # Nested data, such as tool calls, is no column unless it is a text in parts.
@@ -82,18 +109,25 @@ def _messages(
         found["day"] = day
     conversation = found.get("conversation")
     ids = [n for n in plain if id_kind(n) or n == conversation or fold(n) == "id"]
-    messages, left_out = [], Counter[str]()
-    for row in rows:
+    speakers = {str(row.cells.get(found.get("speaker", "")) or "").strip() for row in rows} - {""}
+    names_like_roles = speakers if source.kind == "people" else _names_like_roles(speakers)
+    messages = []
+    for number, row in enumerate(rows, 1):
         try:
-            message = _message(row, found, ids)
+            said = [_message(row, found, ids, names_like_roles)]
+            if "response" in found:
+                reply = _text(row, found["response"])
+                said = [said[0]._replace(timed_by=number)]
+                said.append(said[0]._replace(role="assistant", speaker="assistant", text=reply))
         except FieldError as error:
             raise InputError(f"{path}, {row.place}: {error}") from None
-        if message.role == "machinery":
-            left_out["system and tool messages"] += 1
-        elif not message.text:
-            left_out["rows without a text"] += 1
-        else:
-            messages.append(message)
+        for message in said:
+            if message.role == "machinery":
+                source.left_out["system and tool messages"] += 1
+            elif not message.text:
+                source.left_out["rows without a text"] += 1
+            else:
+                messages.append(message)
     if not messages:
         raise InputError(f"{path} has no text from a user or an assistant.")
     stated = {Field(row.cells.get(found.get("role", "")), "role").text("") for row in rows}
@@ -101,26 +135,45 @@ def _messages(
         logger.warning(
             "%s has unknown roles, such as %r, which are read as users' names.", path, unknown[0]
         )
-    for kind, count in left_out.items():
-        logger.info("Left out of %s: %s (%d).", path, kind, count)
     return messages, conversation
 
 
-def _message(row: Row, found: Mapping[str, str], id_columns: Sequence[str]) -> Message:
-    def cell(field: str) -> Field:
-        value = row.cells.get(found.get(field, ""))
-        return Field(text_of(value) if isinstance(value, list) else value, found.get(field, field))
+def _names_like_roles(speakers: set[str]) -> set[str]:
+    """Ai is a person among other people, if it is written as their names are."""
+    others = [name for name in speakers if fold(name) != "ai"]
+    if all(map(_role, others)):
+        return set()
+    is_only_role = not any(map(_role, others))
+    cases = [case for case in (str.islower, str.isupper) if is_only_role and all(map(case, others))]
+    return {"Ai", *(name for name in ("ai", "AI") if any(case(name) for case in cases))}
 
-    text, time = cell("text").text(""), cell("time").text("")
-    if not text and any(name.startswith(f"{found['text']}.") for name in row.cells):
-        raise cell("text").error("should be text, not an object.")
+
+def _text(row: Row, column: str) -> str:
+    value = row.cells.get(column)
+    if isinstance(value, list):
+        is_mixed = {type(part) for part in value} in ({str}, {str, dict})
+        value = joined(value) if is_mixed else text_of(value)
+    text = Field(value, column).text("")
+    if not text and any(name.startswith(f"{column}.") for name in row.cells):
+        raise Field(value, column).error("should be text, not an object.")
+    return text
+
+
+def _message(
+    row: Row, found: Mapping[str, str], id_columns: Sequence[str], known_names: set[str]
+) -> Message:
+    def cell(field: str) -> Field:
+        return Field(row.cells.get(found.get(field, "")), found.get(field, field))
+
+    text, time = _text(row, found["text"]), cell("time").text("")
     if _CLOCK.fullmatch(time) or not time:
         time = f"{cell('day').text('')} {time}".strip()
     # Either column may hold a role or a name.
-    labels = [label for label in (cell("role").text(""), cell("speaker").text("")) if label]
-    role = next(filter(None, map(_role, labels)), "user")
+    stated, name = cell("role").text(""), cell("speaker").text("")
+    roles = [(stated, _role(stated)), (name, None if name in known_names else _role(name))]
+    role = next((role for _, role in roles if role), "user")
     # An assistant's rows often carry its customer's name, so only users are named.
-    names = [label for label in labels if not _role(label) and role == "user"]
+    names = [label for label, its_role in roles if label and not its_role and role == "user"]
     speaker = names[-1] if names else role
     ids = {name: Field(row.cells.get(name), name).text("") for name in id_columns}
     chat = (row.unnamed, *(ids[name] for name in ids if id_kind(name) == "conversation"))

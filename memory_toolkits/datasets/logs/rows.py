@@ -2,15 +2,20 @@
 
 import csv
 import itertools
+import re
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.user_files import read_records, read_text
-from memory_toolkits.core.user_files.tables import find_header
+from memory_toolkits.core.user_files.tables import find_header, parquet_records, sheet_as_csv
 from memory_toolkits.datasets.fields import fold
 from memory_toolkits.datasets.logs.columns import Columns, id_kind
+from memory_toolkits.datasets.logs.exports import Json, find_export, is_whatsapp, whatsapp_messages
+from memory_toolkits.datasets.logs.requests import find_resent, is_instruction, with_reply
 
 _DEEPEST_OBJECT = 3
 _MESSAGE_LISTS = ("messages", "turns")
@@ -21,6 +26,9 @@ class Row(NamedTuple):
     cells: dict[str, Any]
     unnamed: str = ""  # An id made up for the record that lists it, if that has none.
     timed_by: int = 0  # The number of the record whose time it has, for want of its own.
+
+
+_Record = tuple[str, list[Json], list[Row]]  # Its ids, the messages that it lists, and its rows.
 
 
 class Message(NamedTuple):
@@ -37,34 +45,76 @@ class Message(NamedTuple):
     timed_by: int
 
 
-def read_rows(path: Path, columns: Columns) -> list[Row]:
+@dataclass
+class Source:
+    """A file's rows, whatever its format."""
+
+    format: str
+    kind: str = "log"  # See `Export.kind`.
+    rows: list[Row] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)
+
+
+def read_source(path: Path, columns: Columns) -> Source:
+    suffix = path.suffix.casefold()
+    if suffix == ".xlsx":
+        text = sheet_as_csv(path, columns.fields_among)
+        return Source("a spreadsheet", rows=list(_csv_rows(path, text, columns)))
+    if suffix == ".parquet":
+        return _from_records(path, parquet_records(path), columns, Source("Parquet"))
     text = read_text(path)
     if not text.strip():
         raise InputError(f"{path} is empty.")
-    if path.suffix.casefold() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{"):
-        return list(_json_rows(path, columns))
-    return list(_csv_rows(path, text, columns))
+    if suffix in (".json", ".jsonl", ".ndjson") or re.match(r"\s*(\[\s*)?{", text):
+        return _from_records(path, read_records(path), columns, Source("JSON"))
+    if not is_whatsapp(text):
+        return Source("CSV", rows=list(_csv_rows(path, text, columns)))
+    source = Source("a WhatsApp export", "people")
+    source.rows += (
+        Row(f"line {n}", cells) for n, cells in whatsapp_messages(text, source.left_out)
+    )
+    return source
 
 
-def _json_rows(path: Path, columns: Columns) -> Iterator[Row]:
+def _from_records(path: Path, records: list[Json], columns: Columns, source: Source) -> Source:
+    export, records = find_export(records)
+    if export:
+        source.format, source.kind = export.name, export.kind
+        try:
+            records = list(export.read(records, source.left_out))
+        except (AttributeError, KeyError, TypeError) as error:
+            problem = f"it lacks {error}" if isinstance(error, KeyError) else "a field is odd"
+            raise InputError(f"{path} looks like {export.name}, but {problem}.") from None
+    by_record = _json_rows(path, [with_reply(record) for record in records], columns)
+    if not export and (repeated := _drop_resent(by_record)):
+        source.format = "a log of requests"
+        source.left_out["messages that were sent again"] += repeated
+    source.rows += (row for _, _, rows in by_record for row in rows)
+    return source
+
+
+def _json_rows(path: Path, records: list[Json], columns: Columns) -> list[_Record]:
     """A record is a message, or a conversation that lists its messages."""
     spellings: dict[str, str] = {}
 
-    def respelt(record: dict[str, Any]) -> dict[str, Any]:
+    def respelt(record: Json) -> Json:
         return {spellings.setdefault(fold(name), name): value for name, value in _flat(record)}
 
-    for number, record in enumerate(read_records(path), 1):
+    found: list[_Record] = []
+    for number, record in enumerate(records, 1):
         listed = next((v for k, v in record.items() if fold(k) in _MESSAGE_LISTS), None)
         if not isinstance(listed, list):
-            yield Row(f"record {number}", respelt(record))
+            found.append(("", [], [Row(f"record {number}", respelt(record))]))
             continue
         shared = {k: v for k, v in _flat(record) if isinstance(v, str | int | float)}
         own_id = next((v for k, v in shared.items() if fold(k) == "id"), None)
+        ids = [name for name in shared if id_kind(name) and fold(name) != "username"]
+        whose = [shared[name] for name in ids + columns.candidates("conversation", shared)]
         if own_id is not None and not Columns({}).candidates("conversation", shared):
             shared["conversation_id"] = own_id
-        ids = [name for name in shared if id_kind(name) and fold(name) != "username"]
         ids += columns.candidates("conversation", shared)
         unnamed = "" if columns.candidates("conversation", shared) else f"{path.stem}-{number}"
+        rows = []
         for position, message in enumerate(listed, 1):
             place = f"record {number}, message {position}"
             if not isinstance(message, dict):
@@ -73,7 +123,23 @@ def _json_rows(path: Path, columns: Columns) -> Iterator[Row]:
             has_time = columns.candidates("time", message)
             times = [] if has_time else columns.candidates("time", shared)
             cells = respelt({name: shared[name] for name in ids + times} | message)
-            yield Row(place, cells, unnamed, number if times else 0)
+            rows.append(Row(place, cells, unnamed, number if times else 0))
+        found.append((repr(whose or own_id) if whose or own_id is not None else "", listed, rows))
+    return found
+
+
+def _drop_resent(records: list[_Record]) -> int:
+    """Leaves each message in the first record that holds it, and says how many went."""
+    resent = find_resent([(ids, messages) for ids, messages, _ in records])
+    for place, count in resent.repeated.items():
+        _, messages, rows = records[place]
+        said = [n for n, message in enumerate(messages) if not is_instruction(message)]
+        rows[: said[count - 1] + 1 if count else 0] = []
+    for place, first in resent.first.items():
+        if not records[place][0]:  # Without ids, it belongs to the record that began it.
+            rows, unnamed = records[place][2], records[first][2][0].unnamed
+            rows[:] = [row._replace(unnamed=unnamed) for row in rows]
+    return sum(resent.repeated.values())
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

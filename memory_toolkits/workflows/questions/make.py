@@ -86,7 +86,9 @@ class QuestionPlan(CommandPlan[MadeQuestions]):
             raise InputError("Name the model that writes the questions with --llm-model.")
         names = (options.llm_model, options.qa_model, options.judge_model)
         self.models = [options.model(name or options.llm_model) for name in names]
-        self._log = _sample(read_log(options.log, options.columns, options.date_order), options)
+        self._log = _sample(
+            read_log(options.log, options.columns, options.date_order, options.user), options
+        )
         count = options.per_conversation
         self._passages = {name: passages(turns, count) for name, turns in self._log.items()}
         workspace = Workspace(options.folder, create=False)

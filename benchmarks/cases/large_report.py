@@ -45,10 +45,10 @@ def large_report(bench: Bench) -> list[Row]:
         print("There is no chromium on PATH, so the page is not timed.", file=sys.stderr)
         return [report]
     (empty := bench.scratch / "empty.html").write_text("<!doctype html>")
-    least, seconds = opening_seconds(chromium, [empty, page])
+    (least, _), (seconds, busy) = opening_seconds(chromium, [empty, page])
     opening = Row(
         f"Opening its page of {page.stat().st_size / 1e6:.0f} MB in Chromium",
-        f"{seconds:.2f} s",
+        f"{seconds:.2f} s ({busy:.2f} s of CPU in its main thread)",
         f"{least:.2f} s for an empty page",
         f"{_TARGET_SECONDS:g} s",
         seconds <= _TARGET_SECONDS,
@@ -56,8 +56,8 @@ def large_report(bench: Bench) -> list[Row]:
     return [report, opening]
 
 
-def opening_seconds(chromium: str, pages: list[Path]) -> list[float]:
-    """Until each page's first frame after loading."""
+def opening_seconds(chromium: str, pages: list[Path]) -> list[tuple[float, float]]:
+    """Wall and CPU time until each page's first frame after loading."""
     from playwright.sync_api import sync_playwright
 
     flags = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
@@ -65,10 +65,17 @@ def opening_seconds(chromium: str, pages: list[Path]) -> list[float]:
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=chromium, args=flags)
         for path in pages:
-            tab, started = browser.new_page(), time.perf_counter()
+            tab = browser.new_page()
+            tools = tab.context.new_cdp_session(tab)
+            tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+            started = time.perf_counter()
             tab.goto(path.as_uri())
             tab.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
-            times.append(time.perf_counter() - started)
+            seconds = time.perf_counter() - started
+            metrics = {
+                m["name"]: m["value"] for m in tools.send("Performance.getMetrics")["metrics"]
+            }
+            times.append((seconds, metrics["TaskDuration"]))
             tab.close()
     return times
 

@@ -142,7 +142,7 @@ class Leaderboard:
                 yield from exports.question_lines(row, run, repeat, self._faulty.get(row.run_id))
 
     def _overview_table(self, style: Style | None = None) -> PaperTable | None:
-        return self._overview and overview_table(self._overview, style or Style())
+        return overview_table(self._overview, style or Style()) if self._overview else None
 
     def _paper_tables(self, style: Style) -> tuple[PaperTable | None, list[PaperTable]]:
         return self._overview_table(style), paper_tables(self._groups, self._runs, style)

@@ -9,8 +9,8 @@ function sections(group) {
       caveats.length && html("ul", { class: "caveats" }, caveats),
       pairedTests(group),
       group.cited && citedTable(group.cited),
+      titledTable(group.controls, rows),
     ]],
-    ["Controls", sortableTable(group.controls, rows)],
     ["Trade-offs", charts.length && html("div", { class: "charts" }, charts)],
     ["Scores", [
       titledTable(group.categories, rows, shadedCell),

@@ -1,3 +1,5 @@
+const MOST_CELLS_AT_ONCE = 300;
+
 function scoreText(cell) {
   const bounds = cell.interval?.map((bound) => bound.toFixed(3)).join(", ");
   return [html("span", { class: "value" }, cell.text), bounds && html("small", {}, ` [${bounds}]`)];
@@ -76,7 +78,10 @@ function sortableTable(table, rows, drawCell = plainCell, name = rowName) {
 }
 
 function scrolling(title, kind, headings, body) {
-  return html("div", { class: "scroll", tabindex: 0, role: "region", "aria-label": title },
+  // A large table is laid out only once it comes into view.
+  const style = body.querySelectorAll("td").length > MOST_CELLS_AT_ONCE
+    ? { contentVisibility: "auto", containIntrinsicHeight: `auto ${3 * body.rows.length}rem` } : {};
+  return html("div", { class: "scroll", tabindex: 0, role: "region", "aria-label": title, style },
     html("table", { class: kind }, html("thead", {}, html("tr", {}, headings)), body));
 }
 

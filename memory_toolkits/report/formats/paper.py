@@ -215,7 +215,8 @@ def _table(groups: Sequence[Group], runs: Mapping[str, RunResult], style: Style)
         columns = [_written(key, offer.get(key, blank)[1], group, style) for key in keys]
         rows, backbone = within_group(group, runs), style.name(str(group.basis["qa_model"]))
         order = style.in_order(rows)
-        for _, indexes in groupby(order, lambda n, r=rows: r[n].control and not has_backbones):
+        is_apart = [row.control and not has_backbones for row in rows]
+        for _, indexes in groupby(order, is_apart.__getitem__):
             blocks.append(
                 [
                     [(backbone * (n == order[0]), False)] * has_backbones

@@ -16,7 +16,7 @@ from memory_toolkits.workflows.answer_files import examples
 
 logger = logging.getLogger(__name__)
 
-_ANSWER = (
+_ANSWER: tuple[str, ...] = (
     "hypothesis",
     "prediction",
     "response",

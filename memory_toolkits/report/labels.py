@@ -12,6 +12,7 @@ from memory_toolkits.report.formatting import setting
 from memory_toolkits.report.scores import expected_questions
 
 _MOST_SETTINGS_IN_FULL = 2
+_NAMED = {"qa_model", "judge_model", "official_protocol"}  # The other terms are digests.
 
 
 def unique_labels(runs: Sequence[RunResult]) -> list[str]:
@@ -37,10 +38,7 @@ def natural_order(label: str) -> list[Any]:
 def _distinguishing_marks(runs: Sequence[RunResult]) -> list[list[str]]:
     if len(runs) == 1:
         return [[]]
-    models = [run.terms.model_dump(include={"qa_model", "judge_model"}) for run in runs]
-    for run, each in zip(runs, models, strict=True):
-        each["protocol"] = run.terms.official_protocol
-    columns = _differing([run.settings | each for run, each in zip(runs, models, strict=True)])
+    columns = _differing([run.settings | run.terms.model_dump(include=_NAMED) for run in runs])
     # A score may be owed to an edit, so that is named even where settings tell the rows apart.
     if len({run.provenance.get("code") for run in runs} - {None}) > 1:
         columns["code"] = [setting(run.provenance.get("code")) for run in runs]
@@ -71,8 +69,7 @@ def _short(value: str) -> str:
 
 
 def _last_resorts(run: RunResult) -> dict[str, Any]:
-    digests = {name: value[:8] for name, value in run.terms if value and "_model" not in name}
-    digests.pop("official_protocol", None)
+    digests = {name: value[:8] for name, value in run.terms if value and name not in _NAMED}
     asked = {"file": run.provenance.get("dataset_file"), "questions": len(expected_questions(run))}
     return asked | digests | _origin(run)
 

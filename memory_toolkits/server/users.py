@@ -132,3 +132,4 @@ class Users:
             alive = list(self._alive.values())
         for user in alive:
             user.tasks.stop(Interrupted("The server is stopping."), grace=GRACE_SECONDS)
+            user.copies.close()

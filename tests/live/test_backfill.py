@@ -6,9 +6,11 @@ import pytest
 
 from memory_toolkits import FatalError, InputError, backfill
 from memory_toolkits.core.storage import digest
+from memory_toolkits.live.backfill import BackfillPlan
 from memory_toolkits.live.database import opened
 from memory_toolkits.live.folder import stored_databases
 from memory_toolkits.live.identity import ID_COLUMN
+from memory_toolkits.planning.commands import Backfill
 from tests.support.atommem_replies import step_of
 from tests.support.harness import MODELS
 from tests.support.live import SETTINGS
@@ -167,3 +169,14 @@ def test_a_deleted_user_comes_back_only_on_request(load, save, open_memory):
     ana.forget_user()
     assert load(log).deleted == 1 and not ana.contents().facts
     assert load(log, restore_deleted=True).remembered == 1 and not load(log).deleted
+
+
+def test_a_deletion_holds_against_a_load_under_way_and_after_an_add(
+    load, save, open_memory, folder
+):
+    load(log := save(BY_USER, *MAY))
+    plan = BackfillPlan(Backfill.of(log=log, data_dir=folder, **SETTINGS))
+    (ana := open_memory("ana")).forget_user()
+    assert plan.carry_out().deleted == 1
+    assert ana.add("I am back.") == "M1"
+    assert load(log).deleted == 1 and len(ana.contents().facts) == 1

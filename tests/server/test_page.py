@@ -339,7 +339,7 @@ def test_the_openapi_page_works_offline(page, client):
 def test_the_page_shows_and_erases_another_layers_memories(page, folder):
     with serving(folder, memory_type="HybridRAG") as client:
         page.goto(client.url)
-        for text in (MARKUP, "Shall I buy new ones?", TEXT):
+        for text in (MARKUP, "Shall I buy new ones?", "I did. They are green."):
             say(page, text)
         expect(page.get_by_role("heading", level=1)).to_have_text("HybridRAG")
         expect(page.get_by_role("tab")).to_have_text(["Memories 3"])

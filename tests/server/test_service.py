@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.atommem_replies import step_of
-from tests.support.harness import MODELS
+from tests.support.harness import MODELS, scripted_replies
 from tests.support.live import files_holding, hold, live_reply, serve_process, serving, wait_for
 from tests.support.mock_server import MockServer, Reply, error_reply
 
@@ -279,3 +279,18 @@ def test_another_layer_is_served_with_its_batches_and_its_rebuilds(folder, serve
             client.call("POST", "ada", "/search", {"query": "?", "as_of": "2024-01-01"}).status
             == 422
         )
+
+
+def test_a_kill_repeats_only_another_layers_call_in_flight(folder, server):
+    server.reply = scripted_replies
+    with serve_process(folder, *MODELS, "--memory-type", "A-MEM") as client:
+        client.say("ada", "I keep bees.")
+        client.until("ada")
+        before = len(server.chats)
+        arrived, release = hold(server, lambda request: len(server.chats) == before + 2)
+        client.say("ada", "The bees swarmed.")
+        assert arrived.wait(60)
+    release.set()
+    with serve_process(folder, *MODELS) as client:
+        assert [each["id"] for each in client.until("ada")["memories"]] == ["M1", "M2"]
+    assert list(Counter(request.prompt for request in server.chats).values()) == [1, 1, 2]

@@ -7,6 +7,7 @@ from .api import construct as construct
 from .api import estimate as estimate
 from .api import evaluate as evaluate
 from .api import explain as explain
+from .api import export as export
 from .api import extract as extract
 from .api import leaderboard as leaderboard
 from .api import memories as memories
@@ -15,6 +16,7 @@ from .api import run as run
 from .api import score as score
 from .api import search as search
 from .api import train_extractor as train_extractor
+from .api import verify as verify
 from .core.errors import FatalError as FatalError
 from .core.errors import InputError as InputError
 from .core.errors import ItemError as ItemError

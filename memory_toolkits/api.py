@@ -15,6 +15,7 @@ from memory_toolkits.report.comparison import Changes, compare_runs
 from memory_toolkits.report.explanation import explain_question
 from memory_toolkits.stages.progress import Progress
 from memory_toolkits.workflows.audit import AuditPlan, JudgeAudit
+from memory_toolkits.workflows.bundle import Bundle, export_bundle
 from memory_toolkits.workflows.extractor.extract import ExtractionPlan
 from memory_toolkits.workflows.extractor.quality import Quality
 from memory_toolkits.workflows.extractor.train import train
@@ -32,6 +33,7 @@ from memory_toolkits.workflows.plans import Result
 from memory_toolkits.workflows.removal import remove_row
 from memory_toolkits.workflows.run import RunPlan
 from memory_toolkits.workflows.score import ScoringPlan
+from memory_toolkits.workflows.verification import Verification, verify_figures
 
 if TYPE_CHECKING:
     from memory_toolkits.core import keywords
@@ -183,6 +185,20 @@ def compare(
     before = stored_runs(given.base)
     after = stored_runs(given.new) if given.new else before
     return compare_runs(before, after, given.max_drop, given.rows)
+
+
+@showing(commands.Export)
+def export(folder: str | Path, output: str | Path, **options: "Unpack[keywords.Export]") -> Bundle:
+    """Pack the folder's report, with all that `verify` needs, and without keys or paths."""
+    given = commands.Export.of(folder=folder, output=output, **options)
+    return export_bundle(given.folder, given.output, given.prices)
+
+
+@showing(commands.Verify)
+def verify(path: str | Path, **options: "Unpack[keywords.Verify]") -> Verification:
+    """Work out a bundle's or a folder's figures again. `ok` is false if there is a `difference`."""
+    given = commands.Verify.of(path=path, **options)
+    return verify_figures(given.path, given.prices)
 
 
 @showing(commands.Remove)

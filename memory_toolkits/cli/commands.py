@@ -14,7 +14,7 @@ from memory_toolkits.planning import commands as c
 # A command is done by the function of its name, in the module that it is listed under.
 BY_MODULE: dict[str, tuple[type[Options], ...]] = {
     "stages": (c.Run, c.Construct, c.Search, c.Evaluate, c.Score),
-    "results": (c.Report, c.Explain, c.Memories, c.Compare, c.Remove),
+    "results": (c.Report, c.Explain, c.Memories, c.Compare, c.Export, c.Verify, c.Remove),
     "checks": (c.AuditJudge, c.CheckLayer, c.CheckModel),
     "data": (c.Download, c.MakeQuestions, c.TrainExtractor, c.Extract),
     "services": (c.Serve, c.ServeLayer, c.Mcp, c.Backfill),

@@ -1,5 +1,6 @@
 """The commands that read what runs have left in a folder."""
 
+import shlex
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,6 +11,7 @@ from memory_toolkits.core.errors import missing_extra
 from memory_toolkits.planning import commands
 from memory_toolkits.report.formatting import counted
 from memory_toolkits.workflows.folders import write_leaderboard
+from memory_toolkits.workflows.verification import CANNOT_PROVE
 
 GATE_SHUT = 4
 _MOST_QUESTIONS = 10
@@ -65,6 +67,28 @@ def compare(**given: Any) -> int:
     lines += ["PASS: every row is within the limits."] if "max_drop" in given and found.ok else []
     say(*lines)
     return 0 if found.ok else GATE_SHUT
+
+
+def export(**given: Any) -> int:
+    made = api.export(**given)
+    say(f"Wrote {counted(made.rows, 'row')} to {made.path}.", *made.licences)
+    say(f"Anyone can check it, without a key: memtk verify {shlex.quote(str(made.path))}")
+    return 0
+
+
+def verify(**given: Any) -> int:
+    found = api.verify(**given)
+    if not found.ok:
+        say(f"MISMATCH: {found.difference}")
+        return FINISHED_WITH_FAILURES
+    say(
+        f"No difference in {counted(found.scores, 'score')}, or in the totals, tests and costs of "
+        f"{counted(found.rows, 'row')}."
+    )
+    if names := ", ".join(f"{name} ({count:,})" for name, count in found.unchecked.items()):
+        say(f"NOT CHECKED, since they need a model or a plug-in's code: {names}.")
+    say(*found.licences, CANNOT_PROVE)
+    return 0
 
 
 def remove(**given: Any) -> int:

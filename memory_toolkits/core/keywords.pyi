@@ -243,6 +243,9 @@ class Explain(TypedDict, total=False):
     memory_type: Any
     layers: Any
 
+class Export(TypedDict, total=False):
+    prices: Any
+
 class Extract(TypedDict, total=False):
     reference_facts: Any
     set: Any
@@ -524,3 +527,6 @@ class TrainExtractor(TypedDict, total=False):
     end_idx: Any
     trajectory: Any
     trajectories: Any
+
+class Verify(TypedDict, total=False):
+    prices: Any

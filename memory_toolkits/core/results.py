@@ -122,6 +122,7 @@ class QuestionResult:
     abstention: bool = False
     choices: tuple[str, ...] = ()
     chosen: str | None = None  # The one of `choices` that the answer names.
+    details: dict[str, Any] | None = None  # The gold's, from which a score can be checked.
     rubric: tuple[str, ...] = ()
     rubric_marks: tuple[float | None, ...] = ()  # One for each item, if it was judged.
     evidence: list[str] = field(default_factory=list)
@@ -137,6 +138,7 @@ class QuestionResult:
     answer_frame: list[str] | None = None  # The answer prompt is these, joined by the context.
     judge_prompts: list[str] = field(default_factory=list)
     judge_reply: str | None = None
+    judge_replies: tuple[str, ...] = ()  # The same one by one, if there are several.
     metrics: dict[str, float | None] = field(default_factory=dict)
     failure_cause: FailureCause | None = None  # None unless the question was missed.
     error: str | None = None  # "STAGE: KIND: detail". A failed question counts in no mean.
@@ -152,6 +154,8 @@ class TrajectoryResult(BaseModel):
     evidence_turns: dict[str, str] = Field(default_factory=dict)  # Turn id -> its text.
     stored_evidence: list[RetrievedText] | None = None  # What the layer made of those turns.
     stages: dict[str, StageCost] = Field(default_factory=dict)  # A stage left out is unknown.
+    user_turn_ids: list[str] | None = None  # As `Attempt` has these.
+    top_k: int | None = None
 
 
 class Terms(BaseModel):

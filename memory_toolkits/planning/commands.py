@@ -195,6 +195,24 @@ class Compare(Options):
         return self
 
 
+_PRICED_AS = "the prices that were given to memtk report, if any"
+
+
+class Export(Options):
+    """Pack a folder's report, with all that is needed to check it, for a reviewer."""
+
+    folder: UserPath = argument(..., "DIR", "the --output-dir of an earlier run")
+    output: UserPath = option(..., "FILE.zip", "the bundle to write")
+    prices: UserPath | None = option(None, "FILE", _PRICED_AS)
+
+
+class Verify(Options):
+    """Work out every score, total and cost again, and name the first difference."""
+
+    path: UserPath = argument(..., "FILE.zip|DIR", "a bundle, or an output folder")
+    prices: UserPath | None = option(None, "FILE", f"for an output folder, {_PRICED_AS}")
+
+
 class Remove(LayerOptions):
     """Take a row off the leaderboard. Its paid work stays, unless you purge it."""
 

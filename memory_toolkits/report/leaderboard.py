@@ -122,6 +122,11 @@ class Leaderboard:
 
         print_groups(self._overview_table(), self._groups, console or Console(), details=details)
 
+    def to_json(self) -> str:
+        """The text of leaderboard.json."""
+        answer_files = hypothesis_files(self.rows, self._runs)
+        return exports.leaderboard_json(self._overview, self._groups, answer_files, self._cited)
+
     def to_frame(self) -> "DataFrame":
         """A pandas DataFrame with the columns of leaderboard.csv."""
         return import_extra("pandas", "pandas").DataFrame(exports.flat_records(self.rows))
@@ -155,10 +160,7 @@ class Leaderboard:
         """The large ones come in pieces, so that none is ever whole in memory."""
         groups, (first, for_papers) = self._groups, self._paper_tables(self._style)
         answer_files = hypothesis_files(self.rows, self._runs)
-        yield (
-            "leaderboard.json",
-            exports.leaderboard_json(self._overview, groups, answer_files, self._cited),
-        )
+        yield "leaderboard.json", self.to_json()
         yield "leaderboard.md", documents.markdown(first, groups, for_papers)
         yield "leaderboard.csv", exports.leaderboard_csv(self.rows)
         if self._overview:

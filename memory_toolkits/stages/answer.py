@@ -31,7 +31,7 @@ class Item:
     judged: Scores = field(default_factory=dict)
     answer_frame: list[str] | None = None
     judge_prompts: list[str] = field(default_factory=list)
-    judge_reply: str | None = None
+    judge_replies: list[str] = field(default_factory=list)
     rubric_marks: dict[str, float] = field(default_factory=dict)
 
 

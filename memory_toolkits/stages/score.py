@@ -20,7 +20,7 @@ def judge_answer(evaluation: Evaluation, chat: ChatModel, item: Item) -> None:
     judge = Judge(chat.ask, evaluation.prompts, item.asked.question, item.prediction or "")
     item.judged = evaluation.rules.judged(judge)
     item.judge_prompts, item.rubric_marks = judge.asked, judge.rubric_marks
-    item.judge_reply = "\n".join(judge.replies) or None
+    item.judge_replies = judge.replies
 
 
 def answer_result(evaluation: Evaluation, item: Item) -> QuestionResult:
@@ -33,12 +33,14 @@ def answer_result(evaluation: Evaluation, item: Item) -> QuestionResult:
         category=gold.category,
         abstention=gold.abstention,
         choices=question.choices,
+        details=dict(gold.details) or None,
         rubric=gold.rubric,
         rubric_marks=tuple(map(item.rubric_marks.get, gold.rubric)),
         prediction=item.prediction,
         answer_frame=item.answer_frame,
         judge_prompts=item.judge_prompts,
-        judge_reply=item.judge_reply,
+        judge_reply="\n".join(item.judge_replies) or None,
+        judge_replies=tuple(item.judge_replies) if len(item.judge_replies) > 1 else (),
         error=item.error,
     )
     if item.error is None and item.prediction is not None:
@@ -66,6 +68,8 @@ def score_answers(sheet: Sheet, items: Sequence[Item]) -> TrajectoryResult:
         evidence_turns=sheet.searched.evidence_turns,
         stored_evidence=sheet.searched.stored_evidence,
         stages=sheet.costs,
+        user_turn_ids=sheet.searched.user_turn_ids,
+        top_k=sheet.searched.top_k,
     )
 
 

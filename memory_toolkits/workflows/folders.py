@@ -22,7 +22,7 @@ from memory_toolkits.workspace.documents import (
 )
 from memory_toolkits.workspace.run_index import load_results
 
-_ERRATA, _TABLE, _CITED = "errata.json", "table.json", "cited.csv"
+ERRATA, _TABLE, _CITED = "errata.json", "table.json", "cited.csv"
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ def stored_runs(
     )
 
 
-def _kept(name: str, folders: Sequence[Path]) -> Path | None:
+def kept_file(name: str, folders: Sequence[Path]) -> Path | None:
     """What one of these folders was last given."""
     paths = (Workspace(folder, create=False).root / name for folder in folders)
     return next(filter(Path.is_file, paths), None)
@@ -56,7 +56,7 @@ def _resets(given: Experiment | Report | None) -> bool:
 
 
 def _table_options(given: Experiment | Report | None, folders: Sequence[Path]) -> dict[str, Any]:
-    path = None if _resets(given) else _kept(_TABLE, folders)
+    path = None if _resets(given) else kept_file(_TABLE, folders)
     kept = read_document(path, _KeptTable) if path else None
     new = (
         given.model_dump(include=set(TableOptions.own_fields()), exclude_unset=True)
@@ -69,14 +69,19 @@ def _table_options(given: Experiment | Report | None, folders: Sequence[Path]) -
 def read_leaderboard(
     folders: Sequence[Path], given: Experiment | Report | None = None, kept_in: Sequence[Path] = ()
 ) -> Leaderboard:
-    """A wrong name in the table options stops a report. A run's results must be written anyway."""
-    kept_in = [*kept_in, *folders]
     load, prices = (
         (stored_runs, given.prices) if isinstance(given, Report) else (load_results, None)
     )
     runs = [run for folder in folders for run in load(folder, prices, prompts=False)]
-    errata = (given and given.errata) or _kept(_ERRATA, kept_in)
-    cited = (given and given.cited) or (None if _resets(given) else _kept(_CITED, kept_in))
+    return leaderboard_of(runs, given, [*kept_in, *folders])
+
+
+def leaderboard_of(
+    runs: Sequence[RunResult], given: Experiment | Report | None, kept_in: Sequence[Path]
+) -> Leaderboard:
+    """A wrong name in the table options stops a report. A run's results must be written anyway."""
+    errata = (given and given.errata) or kept_file(ERRATA, kept_in)
+    cited = (given and given.cited) or (None if _resets(given) else kept_file(_CITED, kept_in))
     table = TableOptions.of(**_table_options(given, kept_in))
     board = Leaderboard(runs, errata=errata, table=table, cited=cited)
     if isinstance(given, Report) and (problems := board.unknown_table_names(given)):
@@ -95,7 +100,7 @@ def write_leaderboard(
         board = read_leaderboard(folders, given, [output_dir])
         if given and workspace.root.is_dir():
             if given.errata:
-                write_atomically(workspace.root / _ERRATA, given.errata.read_bytes())
+                write_atomically(workspace.root / ERRATA, given.errata.read_bytes())
             if given.cited:
                 write_atomically(workspace.root / _CITED, given.cited.read_bytes())
             elif _resets(given):

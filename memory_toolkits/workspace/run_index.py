@@ -139,6 +139,12 @@ def load_results(
     ]
 
 
+def price_table(output_dir: Path, run_id: str, prices: Path | None) -> PriceTable:
+    """That by which `load_results` prices this run."""
+    file = read_document(Workspace(output_dir, create=False).runs / run_id / "run.json", _RunFile)
+    return PriceTable((file.prices if file else {}) | read_prices(prices))
+
+
 def _corrects(workspace: Workspace, later: _RunFile, empty: _RunFile) -> bool:
     """A run without results, say for a misspelt model, gives way unless it has paid work."""
     new, old = later.run, empty.run
@@ -185,7 +191,9 @@ def _compact(
         each.evidence = shared(each.evidence)
         each.source_ids = each.source_ids and shared(each.source_ids)
         if not prompts:
-            each.answer_frame, each.judge_prompts = None, []
+            each.answer_frame, each.judge_prompts, each.judge_replies = None, [], ()
+    if not prompts:
+        result.user_turn_ids = None
     return result
 
 

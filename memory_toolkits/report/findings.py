@@ -37,18 +37,21 @@ def _lead(group: Group, others: Sequence[Row], tied: Sequence[Row]) -> str:
     def score(row: Row) -> str:
         return fmt.fraction(row.metrics[group.metric] or 0.0)
 
+    def named(row: Row) -> str:
+        return f"{row.label} ({', '.join([score(row), *row.marks])})"
+
     best = group.rows[0]
     name, result = best.marked_label, f"{group.main.title} ({score(best)})"
     if not others:
         return f"{name} is the only row ranked by {result}"
-    runner_up = f"{others[0].marked_label} ({score(others[0])})"
+    runner_up = named(others[0])
     if not tied:
         rest = f"every other ranked row, the nearest being {runner_up}" if others[1:] else runner_up
         return f"{name} leads on {result}, and the tests put it ahead of {rest}"
     lead = f"{name} {'shares' if others[0].rank == 1 else 'has'} the highest {result}"
     if not is_tested(group):
         return f"{lead}, but one history is too few to test it against {runner_up}"
-    rivals = [f"{row.marked_label} ({score(row)})" for row in tied]
+    rivals = list(map(named, tied))
     if len(rivals) > _MOST_NAMED:
         rivals[_MOST_NAMED - 1 :] = [f"{len(rivals) - _MOST_NAMED + 1} more rows"]
     lead += f", but the tests cannot tell it from {fmt.listed(rivals, 'or')}"

@@ -127,7 +127,7 @@ class StagePlan(CommandPlan[Result]):
         for row in rows:
             announce_run(runtime.workspace, row, runtime.gateway.prices.overrides)
         if any(awaits_results(runtime.workspace, row) for row in rows):
-            with suppress(WorkspaceError):  # The work may mend it. If not, its end names it.
+            with suppress(WorkspaceError, FatalError):  # If it lasts, the run's end names it.
                 self._write_leaderboard()
 
     def _write_leaderboard(self) -> tuple[Leaderboard, list[Path]]:

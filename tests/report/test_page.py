@@ -88,7 +88,8 @@ def full_report(tmp_path_factory):
 
 
 def ranked_labels(page):
-    return page.locator("#ranking .layers tbody th > span:first-child").all_text_contents()
+    ranking = page.get_by_role("region", name="Ranking")
+    return ranking.locator("tbody th > span:first-child").all_text_contents()
 
 
 def open_first_question(page):
@@ -111,7 +112,8 @@ def test_the_report_of_a_run_on_the_sample(open_report, memtk, server, tmp_path,
     assert ranked_labels(page) == [row["label"] for row in rows]
     scores = [f"{row['metrics']['judge_accuracy']:.3f}" for row in rows]
     expect(page.locator(".headline .value")).to_have_text(scores)
-    expect(page.locator("#ranking .badge.control")).to_have_count(2)
+    for title in ("Ranking", "Against the controls"):
+        expect(page.get_by_role("region", name=title).locator(".badge.control")).to_have_count(2)
     expect(page.locator("svg .mark")).to_have_count(12)
     page.get_by_label("Layer A").select_option("FullContext")
     page.get_by_label("Layer B").select_option("NoMemory (control)")

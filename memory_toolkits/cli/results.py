@@ -86,7 +86,7 @@ def verify(**given: Any) -> int:
         f"{counted(found.rows, 'row')}."
     )
     if names := ", ".join(f"{name} ({count:,})" for name, count in found.unchecked.items()):
-        say(f"NOT CHECKED, since they need a model or a plug-in's code: {names}.")
+        say(f"NOT CHECKED, since they need a model, a plug-in or unrecorded data: {names}.")
     say(*found.licences, CANNOT_PROVE)
     return 0
 

@@ -19,6 +19,7 @@ from memory_toolkits.inference_utils.accounting.prices import PriceTable
 from memory_toolkits.report import Leaderboard
 from memory_toolkits.scoring.judge import Judge
 from memory_toolkits.scoring.prompts import Prompts, Verbatim
+from memory_toolkits.scoring.retrieval import LONGMEMEVAL_RANKING
 from memory_toolkits.scoring.rules import Attempt, Rules, Scores, Sources
 from memory_toolkits.scoring.text.similarity import EXTRA_METRICS
 from memory_toolkits.workflows import bundle
@@ -119,6 +120,8 @@ def _score_differences(run: RunResult, found: Verification) -> Iterator[str]:
     rules = next((each for each in built_in if each.name == run.protocol), None)
     rules = protocol.rules if (protocol := bundle.protocol_of(run)) else rules
     known = rules.summary().metrics.keys() - EXTRA_METRICS.keys() if rules else set()
+    if any(each.user_turn_ids is None for each in run.trajectories):
+        known -= {metric.name for metric in LONGMEMEVAL_RANKING.metrics}
     advice = " Release 0.1 scored it: repeat its command, which scores recorded replies again."
     advice *= run.provenance.get("memory_toolkits") == "0.1.0"
     for trajectory in run.trajectories:

@@ -242,3 +242,11 @@ def test_mem0_gives_its_instructions_to_the_layers_that_take_them(checkout):
 
     assert given() == ["\nKeep the dates.\n", None]
     assert given(set={"custom_instructions": "Mine."}) == ["Mine.", None]
+
+
+def test_a_bundle_is_verified_by_its_protocols_reading(memtk, server):
+    server.reply = lambda body: "Well, yes and no."  # Our own reading would refuse it.
+    assert memtk(*flags("longmemeval"))[0] == 0 == memtk(*flags("locomo"))[0]
+    assert "It holds prompts from" in memtk("export", "runs", "--output", "a.zip")[1]
+    status, output = memtk("verify", "a.zip")
+    assert status == 0 and "NOT CHECKED" not in output, output

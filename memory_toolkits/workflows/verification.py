@@ -122,8 +122,8 @@ def _score_differences(run: RunResult, found: Verification) -> Iterator[str]:
     known = rules.summary().metrics.keys() - EXTRA_METRICS.keys() if rules else set()
     if any(each.user_turn_ids is None for each in run.trajectories):
         known -= {metric.name for metric in LONGMEMEVAL_RANKING.metrics}
-    advice = " Release 0.1 scored it: repeat its command, which scores recorded replies again."
-    advice *= run.provenance.get("memory_toolkits") == "0.1.0"
+    is_old = run.provenance.get("memory_toolkits") == "0.1.0"  # It kept no options or rubrics.
+    advice = " Release 0.1 scored it: repeat its command to score it again." * is_old
     for trajectory in run.trajectories:
         for result in (each for each in trajectory.questions if each.error is None):
             place = f"{run.label}, question {result.question_id}:"
@@ -133,9 +133,10 @@ def _score_differences(run: RunResult, found: Verification) -> Iterator[str]:
                 yield f"{place} {error}{advice}"
                 continue
             stated = {name: score for name, score in result.metrics.items() if score is not None}
-            found.unchecked.update(stated.keys() - known)
-            found.scores += len(stated.keys() & known)
-            for name in (name for name in stated | again if name in known):
+            checked = {n for n in known if again.get(n) is not None} if is_old else known
+            found.unchecked.update(stated.keys() - checked)
+            found.scores += len(stated.keys() & checked)
+            for name in (name for name in stated | again if name in checked):
                 differences = _compared(stated.get(name), again.get(name), f"{place} {name}")
                 yield from (difference + advice for difference in differences)
 
@@ -182,5 +183,5 @@ def _replaying(result: QuestionResult) -> Callable[..., float]:
 def _readings(rules: Rules, run: RunResult) -> Prompts:
     """Each role's way of reading a verdict. The prompts' words are not needed for that."""
     texts: Mapping[str, Any] = protocol.texts if (protocol := bundle.protocol_of(run)) else {}
-    requests = {role: {} for role in rules.prompts} | {r: t.request for r, t in texts.items()}
-    return Prompts({role: Verbatim("", (), request) for role, request in requests.items()})
+    own = dict.fromkeys(rules.prompts, Verbatim("", (), {}))
+    return Prompts(own | {role: Verbatim("", (), text.request) for role, text in texts.items()})

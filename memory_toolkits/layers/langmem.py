@@ -21,6 +21,13 @@ from memory_toolkits.core.types import Memory, Query, Turn
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.sdk_hook.hook import INERT_URL
 from memory_toolkits.inference_utils.sdk_hook.patches import SharedPatch, attached, replace
+from memory_toolkits.layers.adapters.batches import (
+    BATCH_HELP,
+    Batch,
+    BatchedConfig,
+    BatchedLayer,
+    as_messages,
+)
 from memory_toolkits.layers.adapters.third_party import (
     LibraryStep,
     Origin,
@@ -31,8 +38,7 @@ from memory_toolkits.layers.adapters.third_party import (
     missed_tool_call,
     tool_names,
 )
-from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
+from memory_toolkits.layers.interface.config import Affects, setting
 from memory_toolkits.layers.interface.forecast import (
     Forecast,
     Workload,
@@ -44,16 +50,17 @@ from memory_toolkits.layers.interface.services import Services
 _FEWEST_LOOKED_UP = 4
 
 
-class LangMemConfig(LayerConfig):
+class LangMemConfig(BatchedConfig):
+    batch: Batch = setting("session", BATCH_HELP)
     query_limit: int = setting(
-        5, "Stored memories shown with each turn: at least 4, unless `query_model` is set.", ge=1
+        5, "Stored memories shown with each batch: at least 4, unless `query_model` is set.", ge=1
     )
     query_model: str | None = setting(
         None,
-        "Writes the searches for them, at one more call a turn. Unset, the turn is the search.",
+        "Writes the searches for them, at one more call a batch. Unset, its last turns are the search.",
     )
     enable_inserts: bool = setting(True, "The model may add memories.")
-    enable_deletes: bool = setting(True, "The model may remove memories.")
+    enable_deletes: bool = setting(False, "The model may remove memories.")
     retriever_dim: Annotated[int | None, Affects.NOTHING] = setting(
         None, "A key of LightMem's, which has no effect."
     )
@@ -168,11 +175,10 @@ _IMPORT_LOCK = threading.Lock()
 _PROMPT, _QUERY_PROMPT, _MEMORY, _LISTED_MEMORY, _TOOL_CALL = 1850, 200, 50, 110, 30
 
 
-class LangMem(MemoryLayer[LangMemConfig]):
-    """A model sees each turn beside the nearest memories, and inserts, patches or removes some."""
+class LangMem(BatchedLayer[LangMemConfig]):
+    """A model sees new turns beside the nearest memories, and inserts, patches or removes some."""
 
     config_class = LangMemConfig
-    supports_checkpoints = True
     toolkit_operations: ClassVar[dict[str, str]] = dict.fromkeys(
         ("manage", "repair", "query", "tool_check"), "generation, update"
     )
@@ -197,20 +203,21 @@ class LangMem(MemoryLayer[LangMemConfig]):
         self._turns_seen = 0
         self._tool_check = ToolCheck()
 
-    def add_message(self, turn: Turn) -> None:
+    def add_batch(self, turns: Sequence[Turn]) -> None:
         manager = self._manager
         from langsmith import tracing_context
 
-        self._turns_seen += 1
-        role = "assistant" if turn.role == "assistant" else "user"
+        self._turns_seen += len(turns)
         other_models = self.config.other_chat_models()
-        step = LangMemStep(self.services, turn.id, self._turns_seen, self._tool_check, other_models)
+        step = LangMemStep(
+            self.services, turns[0].id, self._turns_seen, self._tool_check, other_models
+        )
         with TAMED, tracing_context(enabled=False), step.running():
-            writes = manager.invoke({"messages": [{"role": role, "content": turn.dated}]}, {**_RUN})
+            writes = manager.invoke({"messages": as_messages(turns)}, {**_RUN})
             for write in writes:  # It reports a write without waiting to see whether it worked.
                 stored = self._store.get(_NAMESPACE, write["key"])
                 if stored and stored.value == write["value"]:
-                    self._origins[stored.key] = Origin.of(turn, self._origins.get(stored.key))
+                    self._origins[stored.key] = Origin.of(turns, self._origins.get(stored.key))
                 else:
                     step.lose("dropped_memory", "A memory could not be embedded.")
             for key in [key for key in self._origins if not self._store.get(_NAMESPACE, key)]:
@@ -286,22 +293,26 @@ class LangMem(MemoryLayer[LangMemConfig]):
 
     @classmethod
     def label_suffix(cls, config: LangMemConfig) -> str:
-        return f"langmem {installed_version('langmem', 'langmem')}"
+        words = [f"langmem {installed_version('langmem', 'langmem')}", super().label_suffix(config)]
+        return ", ".join([*words, "with deletes"] if config.enable_deletes else words)
 
     @classmethod
     def forecast(cls, config: LangMemConfig, workload: Workload) -> Forecast:
-        """Assumes one new or patched memory a turn."""
-        turns, text = len(workload.turns), workload.turn_tokens
-        listed = sum(min(stored, config.query_limit) for stored in range(turns))
-        read = turns * _PROMPT + text + listed * _LISTED_MEMORY
+        """Assumes a new or patched memory for every two turns, and at least one for each batch."""
+        batches, text = config.batches(workload.turns), workload.turn_tokens
+        calls = len(batches)
+        stored = [0, *itertools.accumulate(max(len(batch) // 2, 1) for batch in batches)]
+        memories = stored.pop()
+        listed = sum(min(count, config.query_limit) for count in stored)
+        read = calls * _PROMPT + text + listed * _LISTED_MEMORY
         construction = [
-            chat_usage(config.llm_model, "manage", turns, read, turns * (_MEMORY + _TOOL_CALL)),
-            embedding_usage(config, text + turns * _MEMORY),
+            chat_usage(config.llm_model, "manage", calls, read, memories * (_MEMORY + _TOOL_CALL)),
+            embedding_usage(config, text + memories * _MEMORY),
             *(
-                chat_usage(name, "query", turns, turns * _QUERY_PROMPT + text, turns * _MEMORY)
+                chat_usage(name, "query", calls, calls * _QUERY_PROMPT + text, calls * _MEMORY)
                 for name in config.other_chat_models()
             ),
         ]
-        shown = min(workload.top_k, turns) if workload.top_k >= 0 else turns
+        shown = min(workload.top_k, memories) if workload.top_k >= 0 else memories
         search = [embedding_usage(config, workload.question_tokens)]
         return Forecast(shown * (_MEMORY + 18), construction, search)

@@ -26,7 +26,7 @@ class BuildRecord(Document):
 
 def record_build(workspace: Workspace, build: Build, dataset_digest: str) -> None:
     config = build.config
-    shaping = config.settings_for(Affects.CONSTRUCTION)
+    shaping = config.names_for(Affects.CONSTRUCTION)
     names = {
         name for name in config.model_fields_set
         if name in shaping or isinstance(getattr(config, name), Path)

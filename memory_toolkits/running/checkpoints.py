@@ -12,12 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from memory_toolkits.core.results import RetrievedText, StageCost, Usage
-from memory_toolkits.core.types import Question, Trajectory
+from memory_toolkits.core.types import Question, Trajectory, Turn
 from memory_toolkits.inference_utils.accounting.usage import Tally
 from memory_toolkits.inference_utils.backend import Json
 from memory_toolkits.inference_utils.calls.journal import read_journal
+from memory_toolkits.inference_utils.calls.scope import current_item
 from memory_toolkits.layers.adapters.lightmem_messages import preprocess
-from memory_toolkits.layers.open_memory import OpenMemory
+from memory_toolkits.layers.open_memory import OpenMemory, open_memory
 from memory_toolkits.planning.plan import Build, Search
 from memory_toolkits.stages.construct import SavedMemory, constructing, read_construction
 from memory_toolkits.stages.runtime import Runtime
@@ -45,7 +46,9 @@ class Checkpoints:
         self._end = len(trajectory.turns)
         # A preprocessor may join or drop turns, or look ahead.
         self._in_one_pass = build.layer.supports_checkpoints and not build.preprocessing
+        self._has_cut_batches = False
         self._fallbacks: Counter[str] = Counter()
+        self._fallbacks_in_copies: Counter[str] = Counter()
         self._joined: dict[str, _Joined] = {}
         self._waiting: dict[int, dict[str, list[Question]]] = defaultdict(lambda: defaultdict(list))
         stops = {trajectory.dataset_turn_id(t.id): n for n, t in enumerate(trajectory.turns, 1)}
@@ -104,18 +107,48 @@ class Checkpoints:
             with memory.scope.paused():
                 turns = preprocess(preprocessing.reference, turns)
         for stop in self._stops() if self._in_one_pass else ():
-            memory.add(turns[start:stop])
+            pause = start + self._in_whole_batches(start, stop)
+            if start < pause:
+                memory.add(turns[start:pause])
             with memory.scope.paused():
-                self._ask_a_copy(memory, stop)
-            start = stop
+                self._ask_a_copy(memory, stop, turns[pause:stop])
+            start = pause
         if start < len(turns):
             memory.add(turns[start:])
 
-    def _ask_a_copy(self, memory: OpenMemory, stop: int) -> None:
+    def _in_whole_batches(self, start: int, stop: int) -> int:
+        """Only the next turn tells whether a batch, such as a session, ends at the checkpoint."""
+        layer, config, turns = self._build.layer, self._build.config, self._trajectory.turns
+        if layer.full_batch(config, turns[start : stop + 1]) == stop - start:
+            return stop - start
+        return layer.full_batch(config, turns[start:stop])
+
+    def _add_to_copy(self, memory: OpenMemory, folder: Path, turns: Sequence[Turn]) -> None:
+        """The start of a batch, which the memory itself gets whole, later."""
+        build, services, self._has_cut_batches = self._build, memory.services, True
+        token = current_item.set(f"up to {turns[-1].id}")  # No reply of the build's is taken.
+        try:
+            with open_memory(
+                build.layer,
+                build.config,
+                memory.scope,
+                services.trajectory_id,
+                prefixes=services.prefixes,
+            ) as copy:
+                copy.load(folder)
+                copy.add(turns)
+                copy.save(folder, at_checkpoint=True)
+        finally:
+            current_item.reset(token)
+        self._fallbacks_in_copies += Counter(copy.services.fallback_counts())
+
+    def _ask_a_copy(self, memory: OpenMemory, stop: int, unread: Sequence[Turn] = ()) -> None:
         folder = self._generation / "checkpoints" / str(stop)
         memory.save(folder / "memory", at_checkpoint=True)
         self._fallbacks |= Counter(memory.services.fallback_counts())
         try:
+            if unread:
+                self._add_to_copy(memory, folder / "memory", unread)
             self._ask(stop, SavedMemory(folder, memory.services.prefixes))
         finally:
             shutil.rmtree(folder / "memory", ignore_errors=True)
@@ -134,14 +167,16 @@ class Checkpoints:
     def _cost(self, built: ConstructionOutput) -> StageCost:
         """A shorter history may need calls that the whole one does not. The journal has all."""
         usage = built.cost.usage
-        if not self._in_one_pass:
+        if not self._in_one_pass or self._has_cut_batches:
             journal = read_journal(self._generation / "journal" / "construction")
             used = {record["id"]: _used(record) for record in journal}
             if paid := [each for record in used.values() for each in record]:
                 is_outside = self._build.outside_system  # Its reports include its embeddings.
                 embedded = [each for each in usage if not (each.calls or is_outside)]
                 usage = Tally([*paid, *embedded]).totals()
-        fallbacks = dict(self._fallbacks | Counter(built.cost.fallbacks))
+        fallbacks = dict(
+            (self._fallbacks | Counter(built.cost.fallbacks)) + self._fallbacks_in_copies
+        )
         return built.cost.model_copy(update={"usage": usage, "fallbacks": fallbacks})
 
 

@@ -162,7 +162,7 @@ class _Suite:
         _require(not unrouted.usage(), _UNROUTED)
 
     def checkpoints(self) -> None:
-        half, before = len(MAIN.turns) // 2, self._recorded_calls()
+        half, before = self._half(), self._recorded_calls()
         memory, folder = self._stack.enter_context(self._new(MAIN)), self._folder / "checkpoint"
         memory.add(MAIN.turns[:half])
         memory.save(folder, at_checkpoint=True)
@@ -183,7 +183,7 @@ class _Suite:
 
     def add_after_loading(self) -> None:
         """A layer that defers work may batch the two halves in another way than the whole."""
-        half, folder = len(MAIN.turns) // 2, self._folder / "half"
+        half, folder = self._half(), self._folder / "half"
         with self._new(MAIN) as first:
             first.add(MAIN.turns[:half])
             first.save(folder, at_checkpoint=True)
@@ -210,6 +210,12 @@ class _Suite:
                     and not any(name.lower() in memory.shown.lower() for name in foreign.names),
                     f"One trajectory retrieved another's memory: {memory.shown[:80]!r}",
                 )
+
+    def _half(self) -> int:
+        """About half of the turns. A layer with checkpoints is paused only between batches."""
+        half, layer = len(MAIN.turns) // 2, self._layer_class
+        in_batches = layer.full_batch(self._config, MAIN.turns[: half + 1])
+        return in_batches if layer.supports_checkpoints and 0 < in_batches <= half else half
 
     def _journal(self, conversation: Conversation) -> Path:
         return self._folder / conversation.id

@@ -11,6 +11,7 @@ import time_machine
 from memory_toolkits.core.errors import TransientError
 from memory_toolkits.core.types import Query
 from memory_toolkits.layers.graphiti import Graphiti
+from memory_toolkits.layers.interface.config import Affects
 from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.layers.registry import make_config, read_config_file
 from tests.support import graphiti_replies
@@ -183,6 +184,12 @@ def test_a_reranker_orders_the_facts_and_drops_none(make_layer, monkeypatch):
     layer.add_messages(TURNS[:2])
     found = layer.retrieve(Query("Tomas cello"), 2)
     assert [(m.source_ids, m.score) for m in found if m.ranked] == [(("t1",), -35), (("t2",), -38)]
+    assert all(m.score > 0 for m in found if not m.ranked)  # Entities keep their fused rank.
+    everything = make_layer(Graphiti, reranker="any", rerank_entities=True)
+    everything.add_messages(TURNS[:2])
+    assert max(m.score for m in everything.retrieve(Query("Tomas cello"), 2)) < 0
+    assert "rerank_entities" in layer.config.settings_for(Affects.SEARCH)
+    assert "rerank_entities" not in everything.config.settings_for(Affects.SEARCH)
 
 
 def test_the_example_config_is_valid_and_has_a_forecast():

@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 
@@ -15,6 +16,12 @@ pytestmark = pytest.mark.slow
 pytest.importorskip("trustcall")
 
 CUT_OFF = {"id": "call_0", "type": "function", "function": {"name": "Memory", "arguments": '{"co'}}
+
+
+@pytest.fixture
+def make_layer(make_layer):
+    """One turn a call. Batches are in test_batches.py."""
+    return partial(make_layer, batch="turn", enable_deletes=True)
 
 
 @pytest.fixture(autouse=True)

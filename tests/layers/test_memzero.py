@@ -1,6 +1,7 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -36,6 +37,12 @@ TOOLKIT_KEYS = {
     "graph_store_provider": None,
     "graph_store_config": {},
 }
+
+
+@pytest.fixture
+def make_layer(make_layer):
+    """One turn a call. Batches are in test_batches.py."""
+    return partial(make_layer, batch="turn")
 
 
 @pytest.fixture(autouse=True)
@@ -181,7 +188,7 @@ def test_many_graphs_are_open_at_once(make_layer):
 )
 def test_the_label_tells_version_and_graph(layer_class, settings, ending):
     label = layer_class.label_suffix(make_config(layer_class, settings))
-    assert label == f"mem0ai {library.mem0_version()}{ending}"
+    assert label == f"mem0ai {library.mem0_version()}, by pair{ending}"
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,13 @@ with_graphiti = pytest.mark.parametrize("layer_class", [MemZero, MemZeroGraph, L
 tool_layers = pytest.mark.parametrize("layer_class", [MemZeroGraph, LangMem])
 
 
+@pytest.fixture
+def make_layer(make_layer):
+    """One turn a call. Batches are in test_batches.py."""
+    own = {Graphiti: {}, LangMem: {"batch": "turn", "enable_deletes": True}}
+    return lambda layer, **given: make_layer(layer, **own.get(layer, {"batch": "turn"}) | given)
+
+
 @pytest.fixture(autouse=True)
 def _scripted(server):
     server.reply = library_replies

@@ -27,6 +27,7 @@ from tests.support.mock_server import Reply, embed, error_reply
 LIBRARIES = {
     "MemZero": "mem0", "MemZeroGraph": "mem0", "LangMem": "langmem", "Graphiti": "graphiti_core",
 }  # fmt: skip
+BATCHED = ["MemZero", "MemZeroGraph", "LangMem"]
 NATIVE = ["FullContext", "NaiveRAG", "HybridRAG", "AtomMemPlus", "A-MEM"]
 LIVE = [
     *NATIVE, "MemGPT", "MemoryBank", "ReadAgent",
@@ -85,10 +86,11 @@ def as_benchmarked(make_layer, tmp_path, name, turns):
 @pytest.mark.parametrize("name", LIVE)
 def test_it_recalls_what_the_benchmark_retrieves(open_layer, make_layer, tmp_path, server, name):
     first = open_layer(name)
-    add(first, TURNS[:3])
+    rest = 4 if name in BATCHED else 3  # In mid-batch, a rest would end the batch.
+    add(first, TURNS[:rest])
     first.flush()  # As when the conversation rests.
     recall(first)
-    add(second := open_layer(name), TURNS[3:])
+    add(second := open_layer(name), TURNS[rest:])
     second.flush()
     assert not second.contents().fallbacks
     (saved := tmp_path / "saved").mkdir()

@@ -24,6 +24,9 @@ CHANGED = {
         "AtomMem": "construction",  # Changed and repeated facts are kept.
         "AtomMemPlus": "construction",  # A full list of facts is followed up.
         "HybridRAG": "search",  # Turns are ranked by other signals.
+        "MemZero": "construction",  # It reads pairs of turns.
+        "MemZeroGraph": "construction",
+        "LangMem": "construction",  # It reads sessions, and deletes nothing.
         "DialSim": "search",  # A nearby character asks.
         "BEAM": "answer",  # The answer prompt names no ability.
         "settings": "answer",  # A memory that does not fit the budget is shortened.
@@ -31,10 +34,9 @@ CHANGED = {
 }
 CHANGED["5352408"] = CHANGED["acc2d9a"] | {
     "JSONL": "judge",
-    "MemZeroGraph": "construction",  # Each speaker is one node.
     "HybridRAG": "construction",  # Only the opening of an assistant's reply is embedded.
 }
-SHARE_REQUESTS = {"AtomMem", "AtomMemPlus", "MemZeroGraph"}  # With the build that they replace.
+SHARE_REQUESTS = {"AtomMem", "AtomMemPlus"}  # With the build that they replace.
 TESTED_APART = {"Remote", "unfinished"}
 
 LIBRARIES = {"MemZero": "mem0", "MemZeroGraph": "kuzu", "LangMem": "langmem"}
@@ -207,6 +209,18 @@ def test_a_changed_method_pays_once_and_only_from_its_stage_on(
     server.requests.clear()
     run_case(memtk, case)
     assert not server.requests
+
+
+@pytest.mark.parametrize("release", ["acc2d9a"])
+@pytest.mark.parametrize("case", ["MemZero", "MemZeroGraph", "LangMem"])
+def test_the_former_recipe_keeps_its_row_and_sends_no_request(memtk, server, stored, case):
+    pytest.importorskip(LIBRARIES[case])
+    before, rows = figures(stored / "runs", timed=False), run_ids(stored / "runs")
+    command = f"{CASES['acc2d9a'][case][0]} --set batch=turn"
+    status, output = memtk(*(command + " --set enable_deletes=true" * (case == "LangMem")).split())
+    assert status == 0 and not server.requests, output
+    assert run_ids(stored / "runs") == rows
+    assert_kept(before, figures(stored / "runs", timed=False))
 
 
 def test_an_edited_plug_in_takes_all_from_the_stored_journals(memtk, server, stored):

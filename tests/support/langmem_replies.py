@@ -3,7 +3,7 @@
 import ast
 import re
 
-from tests.support.memzero_replies import facts_in, topic
+from tests.support.memzero_replies import facts_in_each, topic
 from tests.support.mock_server import Reply, prompt_of
 
 _STORED = re.compile(r'<instance id=(\S+) schema_type="Memory">\n(.*)\n</instance>')
@@ -27,7 +27,7 @@ def reply(body):
     if "search_memory" in tools:
         return Reply(tool_calls=[("search_memory", {"query": turn[1][-200:]})])
     stored, calls = stored_in(body), []
-    for fact in facts_in(turn[1]) or [turn[1][:160]]:
+    for fact in facts_in_each(turn[1], r"=+ (?:Human|Ai) Message =+") or [turn[1][:160]]:
         old = next((key for key, text in stored.items() if topic(text) == topic(fact)), None)
         stored.pop(old, None)
         if old is None:

@@ -21,6 +21,10 @@ def facts_in(message):
     return [f"{speaker} says {sentence[:160]}" for sentence in sentences[:2]]
 
 
+def facts_in_each(messages, separator=r"\n(?:user|assistant): "):
+    return [fact for message in re.split(separator, messages) for fact in facts_in(message)]
+
+
 def topic(fact):
     """Facts that begin with the same five words are about the same thing."""
     return fact.lower().split()[:5]
@@ -72,9 +76,9 @@ def reply(body):
     if tool in ("extract_entities", "establish_relationships", "delete_graph_memory"):
         return _graph_reply(tool, last)
     if first.startswith("You are a Personal Information Organizer"):
-        return {"facts": facts_in(last.partition(": ")[2])}
+        return {"facts": facts_in_each(last.partition(": ")[2])}
     if first.startswith("You are a smart memory manager"):
         return {"memory": list(_actions(last))}
     if new := re.search(r"## New Messages\n\w+: (.*)\n## Observation Date", last, re.DOTALL):
-        return {"memory": [{"text": fact} for fact in facts_in(new[1])]}
+        return {"memory": [{"text": fact} for fact in facts_in_each(new[1])]}
     return None

@@ -224,6 +224,22 @@ def test_the_files_are_fetched_once(memtk, server, checkout, monkeypatch):
     assert memtk(*flags("longmemeval", folder=()))[0] == 0
 
 
+@pytest.mark.slow
+def test_memzero_extracts_under_the_papers_instructions(checkout, memtk, server):
+    pytest.importorskip("mem0")
+    from tests.support.memzero_replies import reply
+
+    server.reply = reply
+    status, output = memtk(
+        *("run", "--memory-type", "MemZero", "--protocol", "mem0", "--protocol-dir", checkout),
+        *("--dataset-path", "sample", "--end-idx", 1, "--retrieval-only"),
+        *("--llm-model", "gpt-4o-mini", "--embedder", "text-embedding-3-small"),
+    )
+    assert status == 0 and "instructed" in output, output
+    extractions = [r.prompt for r in server.chats if "Information Organizer" in r.prompt]
+    assert extractions and all("facts:\nKeep the dates.\n" in each for each in extractions)
+
+
 def test_mem0_gives_its_instructions_to_the_layers_that_take_them(checkout):
     from memory_toolkits.layers.baselines.full_context import FullContext, FullContextConfig
     from memory_toolkits.planning.experiment import Experiment

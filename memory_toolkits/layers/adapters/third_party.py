@@ -5,7 +5,7 @@ import itertools
 import logging
 import os
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -53,16 +53,17 @@ def importing_with(**variables: str) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Origin:
-    """The turns that wrote a memory, and the speaker and time of the last of them."""
+    """The turns that wrote a memory, and the speakers and time of the last batch of them."""
 
     turn_ids: tuple[str, ...]
     speaker: str
     time: str | None
 
     @classmethod
-    def of(cls, turn: Turn, earlier: "Origin | None" = None) -> "Origin":
-        turn_ids = dict.fromkeys((*(earlier.turn_ids if earlier else ()), turn.id))
-        return cls(tuple(turn_ids), turn.speaker, format_time(turn.time) if turn.time else None)
+    def of(cls, batch: Sequence[Turn], earlier: "Origin | None" = None) -> "Origin":
+        turn_ids = dict.fromkeys((*(earlier.turn_ids if earlier else ()), *(t.id for t in batch)))
+        speakers, time = dict.fromkeys(turn.speaker for turn in batch), batch[-1].time
+        return cls(tuple(turn_ids), " and ".join(speakers), format_time(time) if time else None)
 
     @classmethod
     def from_json(cls, saved: Json) -> "Origin":

@@ -108,7 +108,7 @@ class Graphiti(MemoryLayer[GraphitiConfig]):
 
     async def add_message(self, turn: Turn) -> None:  # type: ignore[override]
         step = GraphitiStep(self.services, turn.id, len(self._sources.turns))
-        self._sources.turns.append(Origin.of(turn))
+        self._sources.turns.append(Origin.of([turn]))
         # The library needs a time, and only a later fact can end an earlier one.
         self._time = turn.time or self._time + timedelta(minutes=1)
         with step.running():
@@ -161,14 +161,17 @@ class Graphiti(MemoryLayer[GraphitiConfig]):
         """Keywords and vectors, with no threshold: every layer is asked for its best k."""
         from graphiti_core.search.search_config import SearchConfig
 
-        hybrid = {
+        config = self.config
+        fused = {
             "search_methods": ["bm25", "cosine_similarity"],
-            "reranker": "cross_encoder" if self.config.reranker else "reciprocal_rank_fusion",
+            "reranker": "reciprocal_rank_fusion",
             "sim_min_score": -1.0,
         }
+        facts = fused | {"reranker": "cross_encoder"} if config.reranker else fused
+        entities = facts if config.rerank_entities else fused
         return SearchConfig(
-            edge_config=hybrid,
-            node_config=hybrid if self.config.entity_summaries else None,
+            edge_config=facts,
+            node_config=entities if config.entity_summaries else None,
             limit=limit,
             reranker_min_score=-math.inf,
         )
@@ -181,7 +184,9 @@ class Graphiti(MemoryLayer[GraphitiConfig]):
 
     @classmethod
     def label_suffix(cls, config: GraphitiConfig) -> str:
-        return f"graphiti-core {installed_version('graphiti-core', 'graphiti')}"
+        reranked = "all reranked" if config.rerank_entities else "facts reranked"
+        search = reranked if config.reranker else "rank fusion"
+        return f"graphiti-core {installed_version('graphiti-core', 'graphiti')}, {search}"
 
     @classmethod
     def forecast(cls, config: GraphitiConfig, workload: Workload) -> Forecast:

@@ -29,8 +29,15 @@ class GraphitiConfig(LayerConfig):
         True, "Show k entities' summaries on top of the k facts."
     )
     reranker: Annotated[str | None, Affects.SEARCH] = setting(
-        None, "A local cross-encoder, such as `cross-encoder/ms-marco-MiniLM-L6-v2`."
+        None, "A local cross-encoder for the facts, such as `cross-encoder/ms-marco-MiniLM-L6-v2`."
     )
+    rerank_entities: Annotated[bool, Affects.SEARCH] = setting(
+        False, "`reranker` orders the entities too, which Zep's paper leaves to rank fusion."
+    )
+
+    def uncounted_settings(self) -> set[str]:
+        is_new = self.reranker and self.entity_summaries and not self.rerank_entities
+        return super().uncounted_settings() | (set() if is_new else {"rerank_entities"})
 
     def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
         return stage == "construction"

@@ -33,6 +33,7 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
     config_class: ClassVar[type[LayerConfig]] = LayerConfig
     version: ClassVar[str] = "1"  # Raise it when a change to the code moves the results.
     # Set it if more turns may follow `finish` and `save_memory`, and give the same memory as ever.
+    # With `full_batch`, that need only hold between batches.
     # Otherwise the layer is built anew for each point in a history at which a question is asked.
     supports_checkpoints: ClassVar[bool] = False
 
@@ -90,10 +91,10 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
 
     @classmethod
     def full_batch(cls, config: ConfigT, waiting: Sequence[Turn]) -> int:
-        """How many of a live memory's waiting turns to add now. `finish` follows each batch.
+        """How many of the waiting turns make whole batches, after which `finish` may follow.
 
-        The rest wait for more turns, or for the conversation to rest. By default a layer that
-        defers work to `finish` gets whole sessions, and any other gets each turn at once.
+        In a live memory the rest wait for more turns, or for the conversation to rest. By default
+        a layer that defers work to `finish` gets whole sessions, and any other each turn at once.
         """
         if cls.supports_checkpoints or cls.finish is MemoryLayer.finish:
             return len(waiting)

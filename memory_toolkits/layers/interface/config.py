@@ -155,17 +155,28 @@ class LayerConfig(LightMemKeys):
     def embedder_name(self) -> str:
         return self.embedder_spec().id
 
-    def settings_for(self, affects: Affects) -> dict[str, Any]:
-        """The settings that bear on one stage, as JSON."""
-        names = {
+    def uncounted_settings(self) -> set[str]:
+        """Newer settings at a value that works as before them, so that stored ids still hold."""
+        return {
             name
             for name, field in type(self).model_fields.items()
+            if ADDED_LATER in field.metadata and getattr(self, name) == field.default
+        }
+
+    @classmethod
+    def names_for(cls, affects: Affects) -> set[str]:
+        return {
+            name
+            for name, field in cls.model_fields.items()
             if affects
             is next(
                 (mark for mark in field.metadata if isinstance(mark, Affects)), Affects.CONSTRUCTION
             )
-            and not (ADDED_LATER in field.metadata and getattr(self, name) == field.default)
         }
+
+    def settings_for(self, affects: Affects) -> dict[str, Any]:
+        """The settings that bear on one stage, as JSON."""
+        names = self.names_for(affects) - self.uncounted_settings()
         settings = self.model_dump(mode="json", include=names)
         if affects is Affects.NOTHING:
             return settings

@@ -1,7 +1,7 @@
 """Mem0's kuzu graph: the turns behind its relations, its losses, and its saved form."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,13 +51,13 @@ class Graph:
     def search(self, text: str, filters: Json, limit: int) -> list[Json]:
         return _surviving(lambda: self._graph.search(text, filters, limit)) or []
 
-    def cite(self, turn: Turn) -> None:
-        """Credit the last `add` to its turn."""
+    def cite(self, batch: Sequence[Turn]) -> None:
+        """Credit the last `add` to its turns."""
         changes, self._changes = self._changes, {}
         for triple in _triples(changes.get("deleted_entities", [])):
             self._origins.pop(triple, None)
         for triple in _triples(changes.get("added_entities", [])):
-            self._origins[triple] = Origin.of(turn, self._origins.get(triple))
+            self._origins[triple] = Origin.of(batch, self._origins.get(triple))
 
     def stored(self) -> list[Memory]:
         names = ("source", "relationship", "destination")

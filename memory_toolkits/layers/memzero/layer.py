@@ -11,9 +11,15 @@ from pydantic import field_validator
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.storage import from_json, to_json
 from memory_toolkits.core.types import Memory, Query, Turn
+from memory_toolkits.layers.adapters.batches import (
+    BATCH_HELP,
+    Batch,
+    BatchedConfig,
+    BatchedLayer,
+    as_messages,
+)
 from memory_toolkits.layers.adapters.third_party import Origin, ToolCheck, installed_version
-from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
+from memory_toolkits.layers.interface.config import ADDED_LATER, Affects, setting
 from memory_toolkits.layers.interface.forecast import (
     Forecast,
     Workload,
@@ -33,7 +39,11 @@ from memory_toolkits.layers.memzero.library import (
 from memory_toolkits.layers.memzero.step import Mem0Step, extraction_prompt
 
 
-class MemZeroConfig(LayerConfig):
+class MemZeroConfig(BatchedConfig):
+    batch: Batch = setting("pair", BATCH_HELP)
+    custom_instructions: Annotated[str | None, ADDED_LATER] = setting(
+        None, "What to extract and how to word it. `--protocol mem0` supplies the paper's."
+    )
     enable_graph: bool = setting(False, "Also build the graph of entities and relations.")
     graph_store_provider: Annotated[Literal["kuzu"] | None, Affects.NOTHING] = setting(
         None, "Only `kuzu` is possible."
@@ -65,11 +75,10 @@ _STATE, _VECTORS, _ENTITY_VECTORS = "mem0.json", "memories.npy", "entities.npy"
 _SESSION_SCOPE = f"user_id={USER_ID}"  # 2.x files its recent messages under this.
 
 
-class MemZero(MemoryLayer[MemZeroConfig]):
-    """Mem0: a model extracts facts from each turn and, in 1.x, reconciles them with the stored."""
+class MemZero(BatchedLayer[MemZeroConfig]):
+    """Mem0: a model extracts facts from the turns and, in 1.x, reconciles them with the stored."""
 
     config_class: ClassVar[type[MemZeroConfig]] = MemZeroConfig
-    supports_checkpoints = True
     toolkit_operations: ClassVar[dict[str, str]] = {"update": "update", "graph_delete": "update"}
 
     def __init__(self, config: MemZeroConfig, services: Services) -> None:
@@ -83,28 +92,32 @@ class MemZero(MemoryLayer[MemZeroConfig]):
         self._tool_check = ToolCheck()
         self._cleanup = ExitStack()
 
-    def add_message(self, turn: Turn) -> None:
+    def add_batch(self, turns: Sequence[Turn]) -> None:
         if self._memory is None:
-            self._open(self.services.embedder.embed([turn.dated]).shape[1])
-        role = "assistant" if turn.role == "assistant" else "user"  # Mem0 drops other roles.
-        if turn.role == "user":
-            self._users.add(turn.speaker)
-        if not is_additive():
-            self._memory.config.custom_fact_extraction_prompt = extraction_prompt(turn)
-        date = turn.time.date().isoformat() if turn.time else ""
+            self._open(self.services.embedder.embed([turns[0].dated]).shape[1])
+        self._users |= {turn.speaker for turn in turns if turn.role == "user"}
+        instructions = self.config.custom_instructions
+        if is_additive():
+            self._memory.custom_instructions = instructions
+        else:
+            self._memory.config.custom_fact_extraction_prompt = extraction_prompt(turns)
+        speakers, time = [turn.speaker for turn in turns], turns[-1].time
+        date = time.date().isoformat() if time else ""
+        step = Mem0Step(self.services, turns[0].id, self._tool_check, speakers, date, instructions)
         try:
-            with Mem0Step(self.services, turn.id, self._tool_check, turn.speaker, date).running():
+            with step.running():
                 if self._graph:
-                    self._graph.meet(turn.speaker)
-                added = self._memory.add([{"role": role, "content": turn.dated}], user_id=USER_ID)
+                    for speaker in speakers:
+                        self._graph.meet(speaker)
+                added = self._memory.add(as_messages(turns), user_id=USER_ID)
         finally:
             if self._graph:
-                self._graph.cite(turn)
+                self._graph.cite(turns)
         for change in added["results"]:
             if change["event"] == "DELETE":
                 self._origins.pop(change["id"], None)
             else:
-                self._origins[change["id"]] = Origin.of(turn, self._origins.get(change["id"]))
+                self._origins[change["id"]] = Origin.of(turns, self._origins.get(change["id"]))
 
     def prepare_queries(self, queries: Sequence[Query]) -> None:
         if self._memory is not None:
@@ -118,7 +131,7 @@ class MemZero(MemoryLayer[MemZeroConfig]):
         if is_additive():  # No threshold: every layer is asked for its best k.
             options = {"filters": {"user_id": USER_ID}, "top_k": limit, "threshold": 0.0}
         asker = next(iter(self._users)) if len(self._users) == 1 else "user"
-        step = Mem0Step(self.services, query.text, self._tool_check, asker)
+        step = Mem0Step(self.services, query.text, self._tool_check, [asker])
         step.query = _as_embedded(query)
         with step.running():
             found = self._memory.search(step.query, **options)
@@ -200,7 +213,9 @@ class MemZero(MemoryLayer[MemZeroConfig]):
 
     @classmethod
     def label_suffix(cls, config: MemZeroConfig) -> str:
-        words = [f"mem0ai {mem0_version()}"]
+        words = [f"mem0ai {mem0_version()}", super().label_suffix(config)]
+        if config.custom_instructions:
+            words.append("instructed")
         if config.enable_graph != isinstance(config, MemZeroGraphConfig):
             words.append("with graph" if config.enable_graph else "without graph")
         return ", ".join(words)
@@ -208,10 +223,11 @@ class MemZero(MemoryLayer[MemZeroConfig]):
     @classmethod
     def caveats(cls, config: MemZeroConfig) -> list[str]:
         if not is_additive():
-            return []
+            return super().caveats(config)
         return [
+            *super().caveats(config),
             f"mem0ai {mem0_version()} only adds memories, unlike the algorithm of the Mem0 paper. "
-            f"It ranked by: {', '.join(library.search_signals())}."
+            f"It ranked by: {', '.join(library.search_signals())}.",
         ]
 
     @classmethod
@@ -277,28 +293,34 @@ _NEIGHBOURS, _RELATIONS_SEEN, _RECENT_MESSAGE = 10, 60, 80
 
 
 def _forecast(config: MemZeroConfig, workload: Workload) -> Forecast:
-    turns, text = len(workload.turns), workload.turn_tokens
+    adds, text = len(config.batches(workload.turns)), workload.turn_tokens
+    instructions = adds * workload.count_tokens(config.custom_instructions or "")
     facts = round(text * _FACTS_PER_TOKEN)
-    neighbours = turns * _NEIGHBOURS * _ENTRY
+    neighbours = (adds if is_additive() else len(workload.turns)) * _NEIGHBOURS * _ENTRY
     embedded = facts * _FACT
     if is_additive():
-        recent = 10 * min(text, turns * _RECENT_MESSAGE)
-        calls = {"extract": (turns * _ADDITIVE_PROMPT + text + neighbours + recent, facts * _ENTRY)}
+        recent = 10 * min(text, adds * _RECENT_MESSAGE)
+        calls = {
+            "extract": (
+                adds * _ADDITIVE_PROMPT + instructions + text + neighbours + recent,
+                facts * _ENTRY,
+            )
+        }
         embedded += text
     else:
         entries = neighbours + facts * _ENTRY
         calls = {
-            "extract": (turns * _EXTRACT_PROMPT + text, facts * _FACT),
-            "update": (turns * _UPDATE_PROMPT + entries, entries),
+            "extract": (adds * _EXTRACT_PROMPT + instructions + text, facts * _FACT),
+            "update": (adds * _UPDATE_PROMPT + entries, entries),
         }
     k = workload.top_k if workload.top_k >= 0 else facts
     context = min(k, facts) * _SHOWN_FACT
     search = [embedding_usage(config, workload.question_tokens)]
     if config.enable_graph:
-        seen = turns * _RELATIONS_SEEN * _RELATION
-        calls["graph_entities"] = (turns * _ENTITIES_PROMPT + text, facts * _ENTRY)
-        calls["graph_relations"] = (turns * _RELATIONS_PROMPT + text, facts * _ENTRY)
-        calls["graph_delete"] = (turns * _DELETE_PROMPT + text + seen, turns * _ENTRY)
+        seen = adds * _RELATIONS_SEEN * _RELATION
+        calls["graph_entities"] = (adds * _ENTITIES_PROMPT + text, facts * _ENTRY)
+        calls["graph_relations"] = (adds * _RELATIONS_PROMPT + text, facts * _ENTRY)
+        calls["graph_delete"] = (adds * _DELETE_PROMPT + text + seen, adds * _ENTRY)
         context += min(k, facts) * _RELATION
         asked = workload.questions
         prompts = asked * _ENTITIES_PROMPT + workload.question_tokens
@@ -306,7 +328,7 @@ def _forecast(config: MemZeroConfig, workload: Workload) -> Forecast:
             chat_usage(config.llm_model, "graph_entities", asked, prompts, asked * _ENTRY)
         )
     construction = [
-        chat_usage(config.llm_model, operation, turns, *tokens)
+        chat_usage(config.llm_model, operation, adds, *tokens)
         for operation, tokens in calls.items()
     ]
     return Forecast(context, [*construction, embedding_usage(config, embedded)], search)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from memory_toolkits.core.errors import FatalError
@@ -27,23 +28,39 @@ _DATE_SECTIONS = re.compile(r"## Observation Date\n\S+\n\n## Current Date\n\S+(?
 _NAME_THE_SPEAKER = (
     "- A message begins with its time and its speaker. Name the speaker in each fact."
 )
+_ANY_SPEAKER = "<speaker>"
+_WHO_SPEAKS = (
+    f"Each message begins with its time and its speaker. Never write {_ANY_SPEAKER} itself: it "
+    "stands for the name of whoever wrote that message."
+)
+_INSTRUCTED = (
+    "{prompt}\n\nFollow these instructions in choosing and wording the facts:\n{instructions}\n\n"
+    'Whatever they say, reply with a JSON object whose "facts" is a list of strings.'
+)
 
 
-def extraction_prompt(turn: Turn) -> str | None:
+def extraction_prompt(batch: Sequence[Turn]) -> str | None:
     """The prompt for 1.x, whose default forbids facts from an assistant. None: that default."""
     from mem0.configs.prompts import FACT_RETRIEVAL_PROMPT
 
-    return str(FACT_RETRIEVAL_PROMPT) if turn.role == "assistant" else None
+    return str(FACT_RETRIEVAL_PROMPT) if any(t.role == "assistant" for t in batch) else None
 
 
 class Mem0Step(LibraryStep):
     loss_without_tools = "dropped_relations"
 
     def __init__(
-        self, services: Services, item: str, tool_check: ToolCheck, speaker: str, date: str = ""
+        self,
+        services: Services,
+        item: str,
+        tool_check: ToolCheck,
+        speakers: Sequence[str],
+        date: str = "",
+        instructions: str | None = None,
     ) -> None:
         super().__init__(services, item, tool_check)
-        self._speaker = speaker
+        self._speaker = speakers[0] if len(set(speakers)) == 1 else _ANY_SPEAKER
+        self._instructions = instructions
         self._date = date or "unknown"
 
     def chat(self, route: str, body: Json) -> Json:
@@ -54,10 +71,15 @@ class Mem0Step(LibraryStep):
         if tools := tool_names(body):
             operation = _GRAPH_OPERATIONS.get(tools[0], "graph")
             # The graph's prompts take "I" for the user id, which would merge all speakers.
-            messages[0]["content"] = _USER.sub(lambda _: self._speaker, messages[0]["content"])
+            rules = _USER.sub(lambda _: self._speaker, messages[0]["content"])
+            messages[0]["content"] = f"{rules}\n{_WHO_SPEAKS}" if _ANY_SPEAKER in rules else rules
         elif messages[0]["role"] == "system":
             operation = "extract"
             self._replace_today(messages)
+            if self._instructions and not is_additive():  # 1.x can only replace its whole prompt.
+                messages[0]["content"] = _INSTRUCTED.format(
+                    prompt=messages[0]["content"], instructions=self._instructions.strip()
+                )
         else:
             operation = "update"
         reply = self.send(route, body, operation)

@@ -57,7 +57,7 @@ class LangMemConfig(BatchedConfig):
     )
     query_model: str | None = setting(
         None,
-        "Writes the searches for them, at one more call a batch. Unset, its last turns are the search.",
+        "Writes the searches for them, at one more call a batch. Unset, the last turns do.",
     )
     enable_inserts: bool = setting(True, "The model may add memories.")
     enable_deletes: bool = setting(False, "The model may remove memories.")

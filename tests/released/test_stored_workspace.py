@@ -36,7 +36,8 @@ CHANGED["5352408"] = CHANGED["acc2d9a"] | {
     "JSONL": "judge",
     "HybridRAG": "construction",  # Only the opening of an assistant's reply is embedded.
 }
-SHARE_REQUESTS = {"AtomMem", "AtomMemPlus"}  # With the build that they replace.
+# With the build that they replace. For Mem0, a session's odd last turn.
+SHARE_REQUESTS = {"AtomMem", "AtomMemPlus", "MemZero", "MemZeroGraph"}
 TESTED_APART = {"Remote", "unfinished"}
 
 LIBRARIES = {"MemZero": "mem0", "MemZeroGraph": "kuzu", "LangMem": "langmem"}

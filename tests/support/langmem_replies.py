@@ -8,6 +8,7 @@ from tests.support.mock_server import Reply, prompt_of
 
 _STORED = re.compile(r'<instance id=(\S+) schema_type="Memory">\n(.*)\n</instance>')
 _TURN = re.compile(r"=+ (?:Human|Ai) Message =+\n\n(.*)\n</(?:session_|convo)", re.DOTALL)
+_BETWEEN_TURNS = r"=+ (?:Human|Ai) Message =+|\n(?=(?:\[[^\]]*\] )?\w+: )"
 
 
 def patch(memory_id, text):
@@ -27,7 +28,7 @@ def reply(body):
     if "search_memory" in tools:
         return Reply(tool_calls=[("search_memory", {"query": turn[1][-200:]})])
     stored, calls = stored_in(body), []
-    for fact in facts_in_each(turn[1], r"=+ (?:Human|Ai) Message =+") or [turn[1][:160]]:
+    for fact in facts_in_each(turn[1], _BETWEEN_TURNS) or [turn[1][:160]]:
         old = next((key for key, text in stored.items() if topic(text) == topic(fact)), None)
         stored.pop(old, None)
         if old is None:

@@ -96,6 +96,7 @@ def conversations(tmp_path):
         for speaker in SPEAKERS:
             turns = [
                 {"id": f"t{n}", "speaker": speaker, "text": text, "time": f"2022-05-0{n}T10:00:00"}
+                | {"session": n}
                 for n, text in enumerate(lines, 1)
             ]
             asked = {

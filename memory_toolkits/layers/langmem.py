@@ -51,6 +51,8 @@ _FEWEST_LOOKED_UP = 4
 
 
 class LangMemConfig(BatchedConfig):
+    former_defaults: ClassVar[dict[str, Any]] = {"batch": "turn", "enable_deletes": True}
+
     batch: Batch = setting("session", BATCH_HELP)
     query_limit: int = setting(
         5, "Stored memories shown with each batch: at least 4, unless `query_model` is set.", ge=1

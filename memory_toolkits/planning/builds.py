@@ -23,6 +23,9 @@ class BuildRecord(Document):
     preprocessing: Preprocessing | None
     built: datetime
 
+    def settings_of(self, choice: LayerChoice) -> dict[str, Any]:
+        return choice.layer.config_class.former_defaults | self.settings
+
 
 def record_build(workspace: Workspace, build: Build, dataset_digest: str) -> None:
     config = build.config
@@ -31,7 +34,9 @@ def record_build(workspace: Workspace, build: Build, dataset_digest: str) -> Non
         name for name in config.model_fields_set
         if name in shaping or isinstance(getattr(config, name), Path)
     }  # fmt: skip
-    settings = config.model_dump(mode="json", include=names) | {"llm_model": config.llm_model}
+    settings = config.model_dump(mode="json", include={*names, *config.former_defaults}) | {
+        "llm_model": config.llm_model
+    }
     if config.uses_embedder():
         settings["embedder"] = config.embedder or config.embedder_name()
     record = BuildRecord(
@@ -63,7 +68,7 @@ def latest_matching_build(
         for record in newest_first:
             inherited = {
                 name: value
-                for name, value in record.settings.items()
+                for name, value in record.settings_of(choice).items()
                 if name not in choice.settings
                 and (name in ("llm_model", "embedder") or not models_only)
                 and not (name == "embedder" and _EMBEDDER_KEYS & choice.settings.keys())

@@ -130,7 +130,7 @@ def _build(built: _Built, options: commands.Memories) -> Build:
         for name, value in (built.row.settings if built.row else {}).items()
         if name in fields and Affects.SEARCH in fields[name].metadata
     }
-    build = choice.build(built.record.preprocessing, built.record.settings | of_search)
+    build = choice.build(built.record.preprocessing, built.record.settings_of(choice) | of_search)
     repeat = (origin := read_origin(built.generation.parent)) and origin.repeat
     if replace(build, repeat=repeat or 1).id != built.record.build_id:
         logger.warning("This memory was built with other code or settings than now read it.")

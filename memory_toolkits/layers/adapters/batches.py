@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.core.types import Turn
@@ -19,6 +19,8 @@ _MOST_CHARACTERS = 32_000
 
 
 class BatchedConfig(LayerConfig):
+    former_defaults: ClassVar[dict[str, Any]] = {"batch": "turn"}
+
     batch: Batch
 
     def uncounted_settings(self) -> set[str]:

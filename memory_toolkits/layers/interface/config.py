@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from enum import Enum
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, SecretStr, model_validator
 
@@ -94,6 +94,9 @@ class LayerConfig(LightMemKeys):
     embedding_base_url: Annotated[str | None, Affects.NOTHING] = setting(
         None, "The embedder's address."
     )
+
+    # Defaults that have changed, as they were for a stored build whose record does not name them.
+    former_defaults: ClassVar[dict[str, Any]] = {}
 
     _models: Models = PrivateAttr(default_factory=Models)
 

@@ -84,6 +84,7 @@ def test_the_layers_that_call_tools_run(server, make_layer, provider, layer):
     server.reply = scripted_replies
     built = make_layer(find_layer(layer)[1], llm_model=name)
     built.add_messages([Turn("t1", "Mira", "I moved to Porto with my dog Pixel.")])
+    built.finish()
     assert built.stored_source_ids() == {"t1"}
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import memory_toolkits
 from memory_toolkits.core.user_files import read_toml
 from memory_toolkits.datasets import sample_path
+from memory_toolkits.inference_utils.calls.journal import read_journal
 from memory_toolkits.planning.commands import TrainExtractor
 from memory_toolkits.planning.context import ContextBuilder
 from memory_toolkits.workspace.outputs import FoundMemory
@@ -69,7 +70,11 @@ def test_real_data_gives_rows_that_agree_with_the_server(
     for row in rows.values():
         assert row["status"] == "complete"
         assert row["questions"] == {"expected": questions, "scored": questions, "failed": 0}
-    assert {name: total(rows.values(), name) for name in server.totals()} == server.totals()
+    # Two rows that give the same answer share its verdict, and each counts it in its own cost.
+    journals = Path("runs").rglob("journal/*")
+    shared = [each["usage"] for path in journals for each in read_journal(path) if "lent" in each]
+    for name, paid in server.totals().items():
+        assert total(rows.values(), name) == paid + sum(used.get(name, 0) for used in shared)
     assert rows["FullContext"]["metrics"]["context_recall"] == 1
     assert rows["FullContext"]["metrics"]["evidence_recall"] is None
     assert "NaiveRAG" in output

@@ -1,7 +1,7 @@
 """AtomMemPlus: AtomMem's facts, kept with the turn they came from and ranked as in HybridRAG."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from memory_toolkits.core.types import Turn
 from memory_toolkits.layers.atommem.writing.extraction import (
@@ -29,9 +29,12 @@ class AtomMemPlusConfig(ExtractionConfig, HybridConfig):
         True, "Show the facts below the turn. Otherwise they only help to find it."
     )
 
+    def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
+        return super().uses_llm(stage) or HybridConfig.uses_llm(self, stage)
+
 
 class AtomMemPlus(TurnRanker[AtomMemPlusConfig]):
-    """Each turn is found by its facts too. Extraction is the only LLM call."""
+    """Each turn is found by its facts too. Extraction is the only LLM call of a build."""
 
     config_class = AtomMemPlusConfig
     version = f"{TurnRanker.version}.2"  # That of the ranking, then that of the extraction.

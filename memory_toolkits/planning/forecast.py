@@ -135,11 +135,12 @@ def forecast_search(
     count = gateway.token_counter(config.chat_spec(config.llm_model or "")).count
     workload = _workload(trajectory, search, count)
     forecast = search.build.layer.forecast(config, workload)
+    known = forecast if forecast and not forecast.unreported else None
     if constructs:
-        usage = list(booked(forecast.construction, config)) if forecast else None
+        usage = list(booked(known.construction, config)) if known else None
         estimates.add(label, "construction", usage, _disk_bytes(usage, workload, config))
     if searches:
-        estimates.add(label, "search", booked(forecast.search, config) if forecast else None)
+        estimates.add(label, "search", booked(known.search, config) if known else None)
     is_prompted = not search.own_answers  # A layer's own answers have no forecast.
     context_tokens = forecast.context_tokens if forecast and is_prompted else None
     for evaluation, question in product(evaluations, search.questions(trajectory)):

@@ -1,5 +1,6 @@
 """Runs jobs, here or on a cluster, and sums up how they ended."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -18,6 +19,8 @@ from memory_toolkits.workspace.documents import Document, read_document, write_d
 from memory_toolkits.workspace.generations import set_rerun_state
 from memory_toolkits.workspace.redo import end_takes
 from memory_toolkits.workspace.run_index import publish
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -85,6 +88,8 @@ def _jobs(plan: Plan, settings: Experiment, runtime: Runtime) -> Iterator[Job]:
     for build, _ in plan.builds:
         for model in build.config.other_chat_models():
             runtime.gateway.require_price(build.config.chat_spec(model))
+        if (system := build.outside_system) and system.notice and runtime.first_time(system.notice):
+            logger.warning(system.notice)
         _require_same_system(runtime, build, rerun=settings.rerun and plan.constructs)
     return jobs_of(plan, settings)
 

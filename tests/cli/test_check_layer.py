@@ -5,7 +5,13 @@ import tomllib
 import pytest
 
 from memory_toolkits.layers.registry import BUILT_IN
-from tests.support.harness import MODELS, REPOSITORY, leaderboard_rows, scripted_replies
+from tests.support.harness import (
+    MODELS,
+    NEED_A_SERVICE,
+    REPOSITORY,
+    leaderboard_rows,
+    scripted_replies,
+)
 
 EXAMPLE = REPOSITORY / "examples" / "custom_layer"
 LIBRARIES = {
@@ -22,9 +28,7 @@ def _scripted(server, monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path, str(EXAMPLE)])
 
 
-@pytest.mark.parametrize(
-    "layer", [name for name in BUILT_IN if name not in ("Remote", "Hindsight")]
-)
+@pytest.mark.parametrize("layer", [name for name in BUILT_IN if name not in NEED_A_SERVICE])
 @pytest.mark.slow
 def test_every_built_in_layer_passes(layer, memtk):
     if layer in LIBRARIES:

@@ -12,6 +12,7 @@ from memory_toolkits.layers.baselines.naive_rag import NaiveRAG
 from memory_toolkits.layers.registry import BUILT_IN
 from tests.support.harness import (
     MODELS,
+    NEED_A_SERVICE,
     layer_flags,
     leaderboard_rows,
     outcome,
@@ -148,9 +149,7 @@ def test_real_personamem_leaks_no_later_turn(memtk, server, shared_data, monkeyp
 @pytest.mark.parametrize("dataset", ["BEAM", "PersonaMem", "DialSim"])
 def test_every_built_in_layer_finishes_each_sample(memtk, server, dataset):
     server.reply = scripted_replies
-    layers = [
-        name for name in BUILT_IN if name not in ("Remote", "Hindsight")
-    ]  # These need a service.
+    layers = [name for name in BUILT_IN if name not in NEED_A_SERVICE]
     data = ["--dataset-type", dataset, "--dataset-path", "sample"]
     status, output = memtk("run", *data, *layer_flags(*layers), *MODELS)
     assert status == 0, output

@@ -9,6 +9,7 @@ from collections import Counter
 import pytest
 
 from memory_toolkits.core.storage import digest
+from tests.support.baseline_replies import SMALL
 from tests.support.harness import (
     CLASSIC_LAYERS,
     MODELS,
@@ -29,7 +30,8 @@ OWN_LAYERS = ["NaiveRAG", "AtomMem", "A-MEM"]  # test_third_party_runs.py kills 
 
 def command(layer, *flags):
     limits = ["--max-concurrency", IN_FLIGHT, "--max-questions", 3]
-    return ["run", *layer_flags(layer), *MODELS, *limits, *flags]
+    small = [f"--set={key}={value}" for key, value in SMALL.get(layer, {}).items()]
+    return ["run", *layer_flags(layer), *MODELS, *limits, *small, *flags]
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +77,7 @@ def stop_at_request(server, number, arguments, stop=signal.SIGKILL):
     return process.returncode, output
 
 
-@pytest.mark.parametrize("layer", OWN_LAYERS + CLASSIC_LAYERS)
+@pytest.mark.parametrize("layer", [*OWN_LAYERS, *CLASSIC_LAYERS, *SMALL])
 def test_kills_at_random_points_repeat_only_requests_in_flight(memtk, server, undisturbed, layer):
     expected, requests = undisturbed(layer)
     points = sorted(random.Random(layer).sample(range(1, len(requests) - IN_FLIGHT), 2))

@@ -10,16 +10,35 @@ from pathlib import Path
 REPOSITORY = Path(__file__).parents[2]
 MODELS = ["--llm-model", "gpt-4o-mini", "--embedder", "text-embedding-3-small"]
 SEVEN_LAYERS = ["FullContext", "NaiveRAG", "AtomMem", "A-MEM", "MemZero", "MemZeroGraph", "LangMem"]
+NEED_A_SERVICE = ["Remote", "Hindsight", "Mem0Cloud", "ZepCloud", "Supermemory"]
 CLASSIC_LAYERS = ["MemGPT", "MemoryBank", "ReadAgent"]
 
 
 def scripted_replies(body):
     """Plausible replies to every built-in layer's prompts."""
-    for layer in ("atommem", "amem", "classic", "graphiti", "memzero", "hindsight", "langmem"):
+    native = ("baseline", "atommem", "amem", "classic")
+    for layer in (*native, "graphiti", "memzero", "hindsight", "langmem"):
         reply = importlib.import_module(f"tests.support.{layer}_replies").reply(body)
         if reply is not None:
             return reply
     return None
+
+
+def write_history(path, turns, asked):
+    """A dataset of `classic_replies.chat`'s turns, with a question on each of those `asked`."""
+    said = [
+        {
+            "speaker": turn.speaker,
+            "text": turn.text,
+            "session": turn.session,
+            "time": str(turn.time),
+        }
+        for turn in turns
+    ]
+    questions = [
+        {"question": f"What of topic{n}x?", "answer": "So on", "evidence": [n]} for n in asked
+    ]
+    Path(path).write_text(json.dumps({"id": "a", "turns": said, "questions": questions}))
 
 
 def layer_flags(*layers):

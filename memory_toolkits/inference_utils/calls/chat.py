@@ -68,6 +68,7 @@ class ChatModel:
         schema: Json | None = None,
         schema_name: str = "reply",
         any_json: bool = False,
+        attempts: int = ATTEMPTS,
         **unknown: Any,
     ) -> Any:
         """The reply as `parse` reads it. `ItemError` once the attempts are used up."""
@@ -88,12 +89,11 @@ class ChatModel:
         elif any_json:
             request["response_format"] = {"type": "json_object"}
         call = self.scope.begin_call(CHAT, request, operation, key, self.model)
+        talk = partial(self._until_usable, request, parse, keep_cut_off, attempts)
         retry_round = 0
         while True:
             try:
-                return self.scope.converse(
-                    call, partial(self._until_usable, request, parse, keep_cut_off), retry_round
-                )
+                return self.scope.converse(call, talk, retry_round)
             except ItemError:
                 retry_round += 1
                 if not self.scope.has_round(call, retry_round):
@@ -142,10 +142,15 @@ class ChatModel:
         return await asyncio.to_thread(self.send, route, body, **options)
 
     def _until_usable(
-        self, first: Json, parse: Callable[[str], ResultT], keep_cut_off: bool, exchange: Exchange
+        self,
+        first: Json,
+        parse: Callable[[str], ResultT],
+        keep_cut_off: bool,
+        attempts: int,
+        exchange: Exchange,
     ) -> ResultT:
         request = first
-        for _ in range(ATTEMPTS):
+        for _ in range(attempts):
             text, cut_off = read_reply(exchange(request))
             try:
                 # JSON that parses is whole, even if padding ran into the limit. Prose may not be.

@@ -1,19 +1,21 @@
 """The layer: one memory for each turn, ranked by a weighted sum of signals."""
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from memory_toolkits.core.errors import ItemError, did_you_mean, missing_extra
-from memory_toolkits.core.types import Memory, Query, Turn
+from memory_toolkits.core.types import Memory, Query, Turn, format_time
 from memory_toolkits.inference_utils.backend import Vectors
 from memory_toolkits.inference_utils.providers.in_process.reranker import load_reranker, relevance
 from memory_toolkits.layers.baselines.turn_store import turn_memory
+from memory_toolkits.layers.hybrid import selection
 from memory_toolkits.layers.hybrid.keywords import KeywordIndex, Vocabulary
 from memory_toolkits.layers.hybrid.signals import Signals, standardise
 from memory_toolkits.layers.hybrid.store import (
@@ -25,8 +27,13 @@ from memory_toolkits.layers.hybrid.store import (
     passages,
 )
 from memory_toolkits.layers.interface.base import MemoryLayer
-from memory_toolkits.layers.interface.config import Affects, LayerConfig, setting
-from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
+from memory_toolkits.layers.interface.config import ADDED_LATER, Affects, LayerConfig, setting
+from memory_toolkits.layers.interface.forecast import (
+    Forecast,
+    Workload,
+    chat_usage,
+    embedding_usage,
+)
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.vectors import best_first
 
@@ -90,6 +97,16 @@ class HybridConfig(LayerConfig):
     )
     rerank_weight: Weight = setting(2.5, "Weighs its score, in standard deviations.")
 
+    select: Annotated[bool, Affects.SEARCH, ADDED_LATER] = setting(
+        False, "Have `llm_model` choose among the best turns, in one call for each question."
+    )
+    select_depth: Annotated[int, Field(ge=1), Affects.SEARCH, ADDED_LATER] = setting(
+        50, "How many turns it chooses among, or `--top-k` if that is more."
+    )
+
+    def uses_llm(self, stage: Literal["construction", "search"]) -> bool:
+        return stage == "search" and self.select
+
     @field_validator("language")
     @classmethod
     def _known_language(cls, language: str) -> str:
@@ -104,6 +121,7 @@ class HybridConfig(LayerConfig):
 
 TurnPair = tuple[Turn | None, Turn]  # The turn before, and the turn.
 
+_LONGEST_OFFERED = 2 * PASSAGE_CHARACTERS  # Of a longer turn, `select` shows the best passage.
 _TURNS_A_BATCH = 64  # Between reports of progress.
 _LENGTH_OF_RETRIEVED = 1.3  # Against the mean turn: informative turns are longer.
 
@@ -121,6 +139,8 @@ class TurnRanker(MemoryLayer[ConfigT]):
         super().__init__(config, services)
         if config.rerank:  # Now, so that a wrong name stops the run before anything is spent.
             load_reranker(config.reranker, config.use_gpu)
+        self.concurrent_retrieval = config.select
+        self._ranking = threading.Lock()  # The indexes and the stemmer serve one thread at a time.
         self._vocabulary = Vocabulary(config.language)
         self._store = Store()
         self._latest: Turn | None = None
@@ -142,6 +162,18 @@ class TurnRanker(MemoryLayer[ConfigT]):
     def retrieve(self, query: Query, k: int) -> list[Memory]:
         if k <= 0 or not self._store.entries:
             return []
+        if not self.config.select:
+            return list(self._best(query, k, k).values())
+        with self._ranking:
+            best = self._best(query, k, max(k, self.config.select_depth))
+            in_time, terms = sorted(best), self._vocabulary.terms(query.text)
+            texts = [self._offered(self._store.entries[index], terms) for index in in_time]
+        chosen = [best.pop(in_time[n]) for n in selection.select(self.services, query, texts)]
+        marked = [replace(each, metadata={**each.metadata, "selected": True}) for each in chosen]
+        return [*marked, *best.values()][:k]
+
+    def _best(self, query: Query, k: int, depth: int) -> dict[int, Memory]:
+        """The first `depth` of the ranking, by their places in the history."""
         vector = self._embed_queries([query])[0]
         signals = self._signals()
         words = self._unnamed(query) if signals.speakers.are_two else query.text
@@ -152,12 +184,12 @@ class TurnRanker(MemoryLayer[ConfigT]):
         scores: Scores = sum(parts.values(), np.zeros(len(self._store.entries)))
         order = best_first(scores)
         if self.config.rerank:
-            order = order[: max(k, self.config.rerank_depth)]
+            order, rest = np.split(order, [max(k, self.config.rerank_depth)])
             parts["rerank"] = np.zeros(len(scores))
             parts["rerank"][order] = self.config.rerank_weight * self._rerank(query, order)
             scores = scores + parts["rerank"]
-            order = order[best_first(scores[order])]
-        return [self._memory(index, scores, parts) for index in order[:k]]
+            order = np.concatenate([order[best_first(scores[order])], rest])
+        return {int(index): self._memory(index, scores, parts) for index in order[:depth]}
 
     def stored_memories(self) -> list[Memory]:
         entries = self._store.entries
@@ -182,10 +214,18 @@ class TurnRanker(MemoryLayer[ConfigT]):
         entries = map(Entry.after, [None, *workload.turns], workload.turns)
         texts = {t for entry in entries for kind in entry.embedded_texts().values() for t in kind}
         share = min(workload.top_k * _LENGTH_OF_RETRIEVED / max(len(workload.turns), 1), 1)
+        search = [embedding_usage(config, workload.question_tokens)]
+        if config.select:
+            sizes = [workload.count_tokens(t.dated[:_LONGEST_OFFERED]) + 3 for t in workload.turns]
+            depth = max(workload.top_k, config.select_depth) * _LENGTH_OF_RETRIEVED
+            shown = sum(sizes) * min(depth / max(len(sizes), 1), 1)
+            asked, each = workload.questions, workload.count_tokens(selection.PROMPT) + shown
+            read = asked * each + workload.question_tokens
+            search.append(chat_usage(config.llm_model, "select", asked, read, asked * 20))
         return Forecast(
             context_tokens=round(workload.turn_tokens * share),
             construction=[embedding_usage(config, sum(map(workload.count_tokens, texts)))],
-            search=[embedding_usage(config, workload.question_tokens)],
+            search=search,
         )
 
     def _entries(self, pairs: Sequence[TurnPair]) -> list[Entry]:
@@ -240,6 +280,13 @@ class TurnRanker(MemoryLayer[ConfigT]):
             text = f"{entry.turn.speaker}: {parts[matches.argmax()]}"
         return f"{entry.cue} {text}".lstrip()
 
+    def _offered(self, entry: Entry, terms: list[str]) -> str:
+        turn = entry.turn
+        if len(turn.spoken) <= _LONGEST_OFFERED:
+            return self._shown(entry)
+        when = f"[{format_time(turn.time)}] " if turn.time else ""
+        return when + self._reranked_text(entry, terms)
+
     def _shown(self, entry: Entry) -> str:
         return entry.turn.dated
 
@@ -253,6 +300,6 @@ class TurnRanker(MemoryLayer[ConfigT]):
 
 
 class HybridRAG(TurnRanker[HybridConfig]):
-    """Turns ranked by meaning, words, neighbourhood, speaker and date, with no LLM call."""
+    """Turns ranked by meaning, words, neighbourhood, speaker and date. A build calls no LLM."""
 
     config_class = HybridConfig

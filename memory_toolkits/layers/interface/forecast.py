@@ -27,6 +27,7 @@ class Forecast:
     context_tokens: int  # Per question.
     construction: list[Usage] = field(default_factory=list)
     search: list[Usage] = field(default_factory=list)
+    unreported: bool = False  # Another system does the work, at a cost that is unknown.
 
 
 def chat_usage(

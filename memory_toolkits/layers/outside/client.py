@@ -4,15 +4,17 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, SecretStr, ValidationError
 from tenacity import RetryCallState, Retrying, retry_if_result
 
 from memory_toolkits.core.errors import ItemError, PluginError, TransientError
-from memory_toolkits.core.storage import from_json, to_json
+from memory_toolkits.core.storage import from_json, to_json, write_atomically
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.endpoints import Endpoint
 from memory_toolkits.inference_utils.providers.openai_compatible.transport import (
@@ -60,6 +62,16 @@ class _Failure(NamedTuple):
     retry_after: float | None = None
 
 
+class Mark(NamedTuple):
+    """On disk from before a request is sent, unless it is known not to have been acted on."""
+
+    file: Path
+    key: str
+
+    def is_set(self) -> bool:
+        return self.file.exists() and self.file.read_text() == self.key
+
+
 class Client:
     """A `PluginError` from here ends this layer's work, and lets the other layers finish."""
 
@@ -77,19 +89,21 @@ class Client:
         reply_type: type[ReplyT],
         *,
         briefly: bool = False,
-        repeatable: bool = True,
+        mark: Mark | None = None,
+        same_as: str | None = None,
         may_be_absent: bool = False,
     ) -> ReplyT:
         """The reply to a request with a JSON `body`, or with none. Passing faults are retried.
 
-        One that is not `repeatable` is sent again only if it cannot have been acted on.
+        One with a `mark` is sent again only if it cannot have been acted on. `same_as` is an
+        idempotency key.
         With `may_be_absent`, a 404 is read as an empty object.
         """
         patience = min(self._gateway.settings.retry_seconds, BRIEF_SECONDS if briefly else math.inf)
         failures: list[_Failure] = []
 
         def is_out_of_patience(state: RetryCallState) -> bool:
-            if not (repeatable or failures[-1].unreachable or failures[-1].rate_limited):
+            if mark and mark.is_set():
                 return True
             most = patience * (_RATE_LIMIT_PATIENCE if failures[-1].rate_limited else 1)
             timeouts = sum(failure.timed_out for failure in failures)
@@ -103,7 +117,15 @@ class Client:
             retry_error_callback=lambda _: None,
         )
         content = None if body is None else to_json(body)
-        if (response := retrying(self._attempt, method, route, content, failures)) is None:
+        endpoint = self._endpoint
+        if same_as:
+            header = "Idempotency-Key", SecretStr(same_as)
+            endpoint = replace(endpoint, headers=(*endpoint.headers, header))
+        timeout = self._gateway.settings.request_timeout
+        exchange = partial(
+            self._transport.exchange, self, endpoint, route, content, timeout, method
+        )
+        if (response := retrying(self._attempt, exchange, mark, failures)) is None:
             raise self._given_up(route, failures[-1])
         self._failed_in_a_row = 0
         if may_be_absent and response.status == 404:
@@ -132,15 +154,21 @@ class Client:
         raise BrokenContract(f"The reply of {place} breaks the protocol: {problem}.")
 
     def _attempt(
-        self, method: str, route: str, content: bytes | None, failures: list[_Failure]
+        self, exchange: Callable[[], Response], mark: Mark | None, failures: list[_Failure]
     ) -> Response | None:
         """None after a passing fault, which is added to `failures`."""
         self._gateway.check()
+        if mark:
+            write_atomically(mark.file, mark.key)
         try:
-            response = self.exchange(method, route, content, self._gateway.settings.request_timeout)
+            response = exchange()
         except NetworkError as error:
+            if mark and error.unreachable:
+                mark.file.unlink()
             failures.append(_Failure(str(error), error.unreachable, error.timed_out))
             return None
+        if mark and 300 <= response.status < 500:
+            mark.file.unlink()
         if response.status not in (408, 429) and response.status < 500:
             return response
         problem, is_limit = describe(response), response.status == 429

@@ -1,6 +1,7 @@
 """A layer whose memory an outside system holds. An adapter supplies that system's four calls."""
 
 import logging
+import re
 import time
 import uuid
 from abc import abstractmethod
@@ -12,7 +13,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 from pydantic import PositiveFloat
 
-from memory_toolkits.core.errors import ItemError, MemtkError, TransientError
+from memory_toolkits.core.errors import InputError, ItemError, MemtkError, TransientError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.storage import digest, from_json, to_json, write_atomically
 from memory_toolkits.core.types import Memory, Query, Turn
@@ -24,7 +25,7 @@ from memory_toolkits.layers.interface.config import Affects, LayerConfig, settin
 from memory_toolkits.layers.interface.hooks import BrokenContract
 from memory_toolkits.layers.interface.services import Services
 from memory_toolkits.layers.outside import protocol
-from memory_toolkits.layers.outside.client import BACKOFF, pause
+from memory_toolkits.layers.outside.client import BACKOFF, Mark, pause
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +91,10 @@ class OutsideLayer(MemoryLayer[ConfigT]):
         """For a system that names its namespaces itself: make one, and return that name."""
         return name
 
+    def mark(self, request: protocol.Add) -> Mark:
+        """For an add that must not be repeated. If it is set, that add's reply was lost."""
+        return Mark(self._note().with_name(f".{self.namespace}.adding"), request.key)
+
     def state(self, status: Literal["pending", "ready", "failed"], **more: Any) -> protocol.State:
         """The reply of `poll` for a system that does not count its turns."""
         return protocol.State(status=status, turns=self.sent, service=type(self).__name__, **more)
@@ -143,12 +148,12 @@ class OutsideLayer(MemoryLayer[ConfigT]):
     def delete_outside(self) -> None:
         """Delete the namespace now or, if the system is away, when this build is next tried."""
         if (note := self._note()).exists():
-            note.rename(note.with_name(f"{note.read_text()}.discarded"))
+            note.rename(note.with_name(f"{_name_in(note)}.discarded"))
         self._delete_discarded()
 
     def purge_outside(self) -> None:
         for note in sorted(self._note().parent.glob("[!.]*")):
-            self.delete(note.stem if note.suffix == ".discarded" else note.read_text())
+            self.delete(note.stem if note.suffix == ".discarded" else _name_in(note))
             note.unlink()
 
     def until_ready(self, *, shown: bool = False) -> protocol.State:
@@ -208,16 +213,20 @@ class OutsideLayer(MemoryLayer[ConfigT]):
     def _build(self) -> None:
         self.namespace, self.sent, self.receipts = _noted(self._note(), self.create), 0, []
         for request in self._adds():
-            if self.waits_after_each_add and self.sent:
-                self.until_ready(shown=True)
-            self.sent += len(request.turns)
-            receipt = self._recorded({"add": request.key}, partial(self.add_batch, request))
-            self.receipts.append(receipt)
+            sent = self.sent + len(request.turns)
+            self.receipts.append(self._recorded({"add": request.key}, partial(self._add, request)))
+            self.sent = sent
         wait = protocol.Wait(namespace=self.namespace)
         state = self._once(wait, protocol.State, partial(self.until_ready, shown=True))
         self._stored_ids = state.stored_ids
         if self.keeps_namespaces:
             self.services.scope.addresses["service"] = {f"{self._place()} ({state.service})"}
+
+    def _add(self, request: protocol.Add) -> Json:
+        if self.waits_after_each_add and self.sent:
+            self.until_ready(shown=True)
+        self.sent += len(request.turns)
+        return self.add_batch(request)
 
     def _recorded(self, identity: Json, fetch: Callable[[], Json]) -> Json:
         return self.services.scope.once(identity, fetch) if self.keeps_namespaces else fetch()
@@ -265,4 +274,11 @@ def _noted(note: Path, make: Callable[[str], str]) -> str:
     """The name in `note`, which the first call makes from a random one."""
     if not note.exists():
         write_atomically(note, make(f"memtk-{uuid.uuid4().hex}"))
-    return note.read_text()
+    return _name_in(note)
+
+
+def _name_in(note: Path) -> str:
+    """A product may take a missing name, or `*`, for all of an account's namespaces."""
+    if not re.fullmatch(r"[\w-]+", name := note.read_text()):
+        raise InputError(f"{note} is damaged: it should hold the name of a namespace.")
+    return name

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -14,7 +13,13 @@ from memory_toolkits.inference_utils.accounting.tokens import TokenCounter
 from memory_toolkits.layers.classic.shared import pack, split_text
 from memory_toolkits.layers.registry import find_layer, make_config, read_config_file
 from tests.support.classic_replies import DONE, FILTERED, calls, chat
-from tests.support.harness import CLASSIC_LAYERS, MODELS, REPOSITORY, leaderboard_rows
+from tests.support.harness import (
+    CLASSIC_LAYERS,
+    MODELS,
+    REPOSITORY,
+    leaderboard_rows,
+    write_history,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -97,17 +102,7 @@ def test_the_example_config_holds_the_defaults(name):
     ids=str,
 )
 def test_the_ledger_is_the_servers_and_the_forecast_is_near(memtk, server, name, settings):
-    turns = [
-        {
-            "speaker": turn.speaker,
-            "text": turn.text,
-            "session": turn.session,
-            "time": str(turn.time),
-        }
-        for turn in chat(80, a_day=10, words=30)
-    ]
-    questions = [{"question": f"What of topic{n}x?", "answer": "So on"} for n in (5, 50)]
-    Path("a.jsonl").write_text(json.dumps({"id": "a", "turns": turns, "questions": questions}))
+    write_history("a.jsonl", chat(80, a_day=10, words=30), [5, 50])
     experiment = {
         "layers": [{"memory_type": name, "settings": settings}],
         "dataset_type": "JSONL",

@@ -5,37 +5,30 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from pydantic import ValidationError
-
 from memory_toolkits.core.errors import TOO_LONG, ItemError
 from memory_toolkits.core.types import Memory, Query, Turn
-from memory_toolkits.inference_utils.backend import CHAT, Json
-from memory_toolkits.inference_utils.replies import find_json_object, read_reply
 from memory_toolkits.layers.classic.memgpt.config import EVICTED, WARN_AT, MemGPTConfig
 from memory_toolkits.layers.classic.memgpt.stores import Entry, Stores
 from memory_toolkits.layers.classic.memgpt.tools import (
     ALL_TOOLS,
     SEARCH_TOOLS,
     Desk,
-    Refused,
     Tool,
 )
 from memory_toolkits.layers.classic.shared import ids_of, posed, split_turn, transcript
+from memory_toolkits.layers.classic.tool_calls import (
+    Refused,
+    ask_for_calls,
+    declarations,
+    parse_call,
+)
 from memory_toolkits.layers.interface.services import Services
 
 _SUMMARY_TOKENS = 256
 
 
-def declarations(tools: Sequence[type[Tool]]) -> list[Json]:
-    return [tool.declaration() for tool in tools]
-
-
 class _Agent:
-    """Runs the model until it asks for no heartbeat.
-
-    The queue is sent as text. Tool messages would carry random ids, and providers each have their
-    own rules for them, which a queue that loses its oldest entries would break.
-    """
+    """Runs the model until it asks for no heartbeat."""
 
     operation: str
     tools: Sequence[type[Tool]]
@@ -61,40 +54,23 @@ class _Agent:
                 self._services.record_fallback(f"{self.operation}_failed", item, str(error))
                 return
             self._context.messages_read = len(self._stores.messages)
-            heartbeats = [self._carry_out(call, desk, item) for call in calls]
+            heartbeats = [self._carry_out(*call, desk, item) for call in calls]
             if not any(heartbeats):
                 return
         self._services.record_fallback("step_limit", item, f"stopped after {steps} steps")
 
-    def _ask(self) -> list[Any]:
+    def _ask(self) -> list[tuple[str, Any]]:
         head = self._context.head(self._config.core_chars)
         prompt = "\n".join([head, *self._context.queue_lines(), *self._closing])
-        request = {
-            "messages": [
-                {"role": "system", "content": self._config.prompts[self.operation]},
-                {"role": "user", "content": prompt},
-            ],
-            "tools": self._declarations,
-            "tool_choice": "required",
-            "max_tokens": self._config.max_tokens,
-            "temperature": 0.0,
-        }
-        reply = self._services.llm.send(CHAT, request, operation=self.operation)
-        text, cut_off = read_reply(reply)
-        calls = reply["choices"][0]["message"].get("tool_calls")
-        if calls and isinstance(calls, list):
-            return calls
-        if cut_off:
-            raise ItemError("cut_off", f"no tool call within {self._config.max_tokens} tokens")
-        raise ItemError("no_tool_call", text[:200])
+        system, most = self._config.prompts[self.operation], self._config.max_tokens
+        return ask_for_calls(
+            self._services.llm, system, prompt, self._declarations, self.operation, most
+        )
 
-    def _carry_out(self, call: Any, desk: Desk, item: str) -> bool:
+    def _carry_out(self, name: str, given: Any, desk: Desk, item: str) -> bool:
         """Whether the model is to run again, as it is after any failure."""
-        function = call.get("function") if isinstance(call, dict) else None
-        function = function if isinstance(function, dict) else {}
-        name = str(function.get("name"))[:80]
         try:
-            tool = self._parse(name, function.get("arguments"))
+            tool = parse_call(self.tools, name, given)
         except ValueError as error:
             self._services.record_fallback("bad_tool_call", item, f"{name}: {error}")
             self._note(f"You called {name}. Error: {error}.")
@@ -111,18 +87,6 @@ class _Agent:
             arguments = tool.model_dump_json(exclude={"request_heartbeat"}, exclude_defaults=True)
             self._note(f"You called {name} {arguments}. {result}")
         return again
-
-    def _parse(self, name: str, arguments: Any) -> Tool:
-        tools = {tool.tool_name: tool for tool in self.tools}
-        if name not in tools:
-            raise ValueError(f"the tools are {', '.join(tools)}")
-        if not isinstance(arguments, dict):  # As some servers send them.
-            arguments = find_json_object(str(arguments or "{}"))
-        try:
-            return tools[name].model_validate({k: v for k, v in arguments.items() if v is not None})
-        except ValidationError as error:
-            problems = (f"{each['loc'][0]}: {each['msg']}" for each in error.errors())
-            raise ValueError("; ".join(problems)) from None
 
     def _note(self, text: str, message: int | None = None) -> None:
         self._context.queue.append(Entry(text, self._services.count_tokens(text) + 1, message))

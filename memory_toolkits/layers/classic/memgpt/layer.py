@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from memory_toolkits.core.types import Memory, Query, Turn
-from memory_toolkits.layers.classic.memgpt.agent import Keeper, Searcher, declarations
+from memory_toolkits.layers.classic.memgpt.agent import Keeper, Searcher
 from memory_toolkits.layers.classic.memgpt.config import (
     EVICTED,
     RESULTS_A_PAGE,
@@ -17,6 +17,7 @@ from memory_toolkits.layers.classic.memgpt.config import (
 from memory_toolkits.layers.classic.memgpt.stores import Stores
 from memory_toolkits.layers.classic.memgpt.tools import ALL_TOOLS, SEARCH_TOOLS
 from memory_toolkits.layers.classic.shared import ClassicLayer
+from memory_toolkits.layers.classic.tool_calls import declarations
 from memory_toolkits.layers.interface.forecast import Forecast, Workload, embedding_usage
 from memory_toolkits.layers.interface.services import Services
 

@@ -5,35 +5,19 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, WithJsonSchema
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from memory_toolkits.core.types import Memory
-from memory_toolkits.inference_utils.backend import Json
-from memory_toolkits.inference_utils.replies import strict_schema
 from memory_toolkits.layers.classic.memgpt.config import RESULTS_A_PAGE, MemGPTConfig
 from memory_toolkits.layers.classic.memgpt.stores import Note, Stores
 from memory_toolkits.layers.classic.shared import ids_of, split_text
+from memory_toolkits.layers.classic.tool_calls import Declared, Numbers, Refused, Text
 from memory_toolkits.layers.interface.services import Services
 
-
-def _numbers(value: Any) -> Any:
-    """Models write [3] as 3 or ["#3"]. A note is worth more than its sources, so nothing fails."""
-    items = (str(item).strip("# ") for item in (value if isinstance(value, list) else [value]))
-    return [item for item in items if item.isascii() and item.isdigit() and len(item) < 10]
-
-
-# The schemas are plain, since providers refuse various keywords in those of tools.
-Text = Annotated[
-    str, StringConstraints(strip_whitespace=True, min_length=1), WithJsonSchema({"type": "string"})
-]
 Day = Annotated[date, WithJsonSchema({"type": "string"})]
 Block = Literal["human", "persona"]
-
-
-class Refused(Exception):
-    """A well-formed call that cannot be carried out. The model is told why."""
 
 
 @dataclass
@@ -47,24 +31,13 @@ class Desk:
     found: list[list[Memory]] = field(default_factory=list)  # What each search showed.
 
 
-class Tool(BaseModel):
-    tool_name: ClassVar[str]
-
+class Tool(Declared):
     @abstractmethod
     def run(self, desk: Desk) -> str: ...
 
     @property
     def wants_heartbeat(self) -> bool:
         return False
-
-    @classmethod
-    def declaration(cls) -> Json:
-        function = {
-            "name": cls.tool_name,
-            "description": " ".join((cls.__doc__ or "").split()),
-            "parameters": strict_schema(cls),
-        }
-        return {"type": "function", "function": function}
 
 
 class Done(Tool):
@@ -131,7 +104,7 @@ class ArchivalInsert(_Write):
 
     tool_name = "archival_memory_insert"
     content: Text
-    messages: Annotated[list[int], BeforeValidator(_numbers)] = Field(default_factory=list)
+    messages: Numbers = Field(default_factory=list)
 
     def run(self, desk: Desk) -> str:
         stores, services = desk.stores, desk.services

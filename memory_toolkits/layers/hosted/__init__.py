@@ -1,0 +1,1 @@
+"""Memory products that run on their vendors' servers."""

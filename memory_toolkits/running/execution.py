@@ -90,6 +90,7 @@ def _jobs(plan: Plan, settings: Experiment, runtime: Runtime) -> Iterator[Job]:
             runtime.gateway.require_price(build.config.chat_spec(model))
         if (system := build.outside_system) and system.notice and runtime.first_time(system.notice):
             logger.warning(system.notice)
+            runtime.note_unreported()
         _require_same_system(runtime, build, rerun=settings.rerun and plan.constructs)
     return jobs_of(plan, settings)
 

@@ -105,8 +105,7 @@ class HostedLayer(OutsideLayer[ConfigT]):
     def outside_system(cls, config: ConfigT) -> OutsideSystem:
         notice = (
             f"{cls.__name__}: the histories and questions leave this machine for {config.url}, "
-            "which keeps them until `memtk remove --purge`. What it charges is unknown, and "
-            "--max-cost does not limit it."
+            "which keeps them until `memtk remove --purge`. What it charges is unknown."
         )
         return OutsideSystem(config.url, lambda gateway: None, notice)
 

@@ -23,7 +23,7 @@ class OutsideSystem:
 
     address: str
     ask_name: Callable[[Gateway], str | None]  # What it calls itself. None: it does not answer.
-    notice: str = ""  # What a run says before it sends anything there.
+    notice: str = ""  # For one that reports no use: what a run says before it sends anything.
 
 
 class LayerHooks(Generic[ConfigT]):

@@ -39,7 +39,7 @@ _REPLY_TOKENS = 1024
 _STEPS, _RESULT_SHARE, _CALL_TOKENS = 3, 0.4, 30  # Assumed of the model, for the forecast.
 
 Count = Annotated[int, Field(ge=1), Affects.SEARCH]
-EndT = TypeVar("EndT", tools.Finish, tools.Answer)
+EndT = TypeVar("EndT", bound=Declared)
 
 
 class FileAgentConfig(ClassicConfig):
@@ -127,8 +127,7 @@ class FileAgent(TurnStore[FileAgentConfig]):
 
     def _browse(self, files: tools.Files, query: Query, task: str, end: type[EndT]) -> EndT:
         """`ItemError` if the model never finishes."""
-        config = self.config
-        fall_back = self.services.record_fallback
+        config, fall_back = self.config, self.services.record_fallback
         sessions, days = len({turn.session for turn in self._turns}), period(self._turns)
         about = f"Files: {sessions}. Lines: {len(self._turns)}." + f" Dates: {days}." * bool(days)
         log = [about, f"{posed(query)}\n{task}"]

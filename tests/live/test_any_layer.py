@@ -20,6 +20,7 @@ from memory_toolkits import (
     list_users,
 )
 from memory_toolkits.layers.registry import BUILT_IN, find_layer
+from tests.support import baseline_replies
 from tests.support.harness import scripted_replies
 from tests.support.live import SETTINGS, files_holding, hold, wait_for
 from tests.support.mock_server import Reply, embed, error_reply
@@ -30,10 +31,10 @@ LIBRARIES = {
 BATCHED = ["MemZero", "MemZeroGraph", "LangMem"]
 NATIVE = ["FullContext", "NaiveRAG", "HybridRAG", "AtomMemPlus", "A-MEM"]
 LIVE = [
-    *NATIVE, "MemGPT", "MemoryBank", "ReadAgent",
+    *NATIVE, "MemGPT", "MemoryBank", "ReadAgent", *baseline_replies.SMALL,
     *(pytest.param(name, marks=pytest.mark.slow) for name in LIBRARIES),
 ]  # fmt: skip
-SMALL = {"ReadAgent": {"min_words": 15, "max_words": 40}}
+SMALL = {"ReadAgent": {"min_words": 15, "max_words": 40}} | baseline_replies.SMALL
 SECRET = "I secretly breed Axolotlsxyz in the greenhouse. Would you like one?"
 SAID = [
     ("Ada", "I adopted a greyhound called Biscuit in Ghent."),
@@ -253,7 +254,7 @@ def test_a_folder_remembers_its_layer_and_lists_its_users(open_layer, open_memor
     assert list_users(folder) == ["bo/b"]
 
 
-@pytest.mark.parametrize("name", sorted({*BUILT_IN} - {"AtomMem", *NATIVE, *LIBRARIES, *LIVE[:8]}))
+@pytest.mark.parametrize("name", sorted({*BUILT_IN} - {"AtomMem", *NATIVE, *LIBRARIES, *LIVE[:11]}))
 def test_the_other_layers_are_refused_by_name(open_layer, name):
     has_url = "url" in find_layer(name)[1].config_class.model_fields
     with pytest.raises(InputError, match=f"{name} cannot be a live memory"):

@@ -57,7 +57,7 @@ $(VENV)/.local: pyproject.toml envs/constraints.txt | $(BIN)/python
 
 $(VENV)/.dev: pyproject.toml envs/constraints.txt | $(BIN)/python
 	@echo "Installing into $(VENV). The first time takes a few minutes."
-	$(PIP) --editable ".[ct2,plots,server,mcp,mem0-graph,langmem,graphiti,cluster,train,parquet,xlsx,meteor,docs,dev]"
+	$(PIP) --editable ".[ct2,plots,server,mcp,redact,mem0-graph,langmem,graphiti,cluster,train,parquet,xlsx,meteor,docs,dev]"
 	@touch $@ $(VENV)/.local
 
 $(VOCABULARY): | $(BIN)/python

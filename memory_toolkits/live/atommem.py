@@ -23,10 +23,11 @@ from memory_toolkits.layers.atommem.writing.forgetting import forget_fact
 from memory_toolkits.layers.atommem.writing.writer import Writer
 from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.layers.interface.services import Services
-from memory_toolkits.live import views
+from memory_toolkits.live import messages, views
 from memory_toolkits.live.copies import Copies
 from memory_toolkits.live.database import Database, checked, read_meta, write_meta, write_record
 from memory_toolkits.live.store import Forgotten, Traits
+from memory_toolkits.planning.forecast import booked
 
 _RECORDS: dict[str, TypeAdapter[Any]] = {
     "F": TypeAdapter(Fact),
@@ -42,8 +43,8 @@ class _LiveWriter(Writer):
 
     @staticmethod
     def corrected(stored: Fact, new: Fact) -> Fact:
-        """What was said on an earlier day is history, even if it arrives later."""
-        if new.recorded >= stored.recorded:
+        """What was said on an earlier day is history, even if it is read later."""
+        if _when_said(new) >= _when_said(stored):
             return Writer.corrected(stored, new)
         history = (*stored.superseded, *Writer.corrected(new, stored).superseded)
         return replace(stored, superseded=tuple(sorted(history, key=lambda old: old.recorded)))
@@ -62,14 +63,23 @@ class AtomMemStore:
         for profile, vector in _read_records(database, "P"):
             records.put_profile(profile, vector)
         self._saved = {record.id: record for _, record in self._rows()}
+        self._contexts = messages.contexts(database)
+        self._new_contexts: dict[str, str] = {}
 
     @property
     def last_turn(self) -> Turn | None:
         return self.records.progress.last_turn
 
     def remember(self, turn: Turn, config: AtomMemConfig, services: Services) -> None:
-        before = self.records.revision
+        before, progress, last = self.records.revision, self.records.progress, self.last_turn
+        is_late = bool(last and last.position > turn.position)
+        if is_late or turn.id in self._contexts:  # The last turn is not the one that it follows.
+            progress.last_turn = None
+        else:
+            self._new_contexts[turn.id] = last.id if last else ""
         _LiveWriter(self.records, config, services).add([turn])
+        if is_late:
+            progress.last_turn = last
         unread = [each for each in services.fallbacks if each.kind == "extract"]
         if unread and self.records.revision == before:
             raise ItemError("no facts could be extracted", unread[0].detail)
@@ -110,17 +120,53 @@ class AtomMemStore:
     def forget(
         self, database: Database, record_id: str, config: AtomMemConfig, services: Services
     ) -> Forgotten | None:
-        """A fact, or each fact that a message stated in any version."""
+        """A fact, or each fact that a message stated in any version.
+
+        What was read with an erased message in view may repeat it. So that goes too, and its
+        messages are read again.
+        """
         records, profiles = self.records, len(self.records.profiles)
         facts = [fact for fact in records.facts if record_id in _ids_of(fact)]
         if self.last_turn and self.last_turn.id == record_id:
             records.progress.last_turn = None
-        if not facts:
-            return None
         message_ids = {each for fact in facts for each in forget_fact(records, fact.id, config)}
+        readers = set[str]()
+        if messages.find(database, record_id):
+            message_ids.add(record_id)
+            readers = (
+                self._readers_of(database, message_ids) if config.context_characters else readers
+            )
+        derived = [fact.id for fact in records.facts if readers & _authors_of(fact)]
+        if not (facts or derived):
+            return None
+        bereft = {each for fact_id in derived for each in forget_fact(records, fact_id, config)}
+        self._new_contexts |= dict.fromkeys(readers, "")
+        kept = (messages.find(database, each) for each in bereft - message_ids)
+        turns = [message.as_turn() for message in kept if message and message.text]
         texts = [text for f in facts for text in (f.text, *(old.text for old in f.superseded))]
-        wordings = list(map(_wording, texts))
-        return Forgotten(message_ids, wordings, len(facts), profiles - len(records.profiles))
+        return Forgotten(
+            message_ids,
+            wordings=list(map(_wording, texts)),
+            facts=len(facts),
+            profiles=profiles - len(records.profiles),
+            rebuild=_cost_of_reading(turns, config, services),
+            reread={turn.id for turn in turns},
+        )
+
+    def _readers_of(self, database: Database, message_ids: set[str]) -> set[str]:
+        """The messages that had one of these in view. Where that is not on record, the next."""
+        readers = {each for each, context in self._contexts.items() if context in message_ids}
+        authors = {each for fact in self.records.facts for each in _authors_of(fact)}
+        for message_id in message_ids:
+            later = messages.after(database, message_id)
+            read = (
+                m.id
+                for m in later
+                if m.state == "remembered" or m.id in authors or m.id in self._contexts
+            )
+            if (following := next(read, None)) and following not in self._contexts:
+                readers.add(following)
+        return readers
 
     def forget_repeats(
         self, turn_id: str, wordings: Collection[str], config: AtomMemConfig
@@ -140,7 +186,10 @@ class AtomMemStore:
             [(gone[0], id_number(gone)) for gone in saved.keys() - records.keys()],
         )
         write_meta(database, progress=_PROGRESS.dump_json(self.records.progress).decode())
-        self._saved = records
+        for message_id, context_id in self._new_contexts.items():
+            messages.set_context(database, message_id, context_id)
+        self._contexts |= self._new_contexts
+        self._saved, self._new_contexts = records, {}
         return bool(records) and not saved
 
     def _rows(self) -> Iterator[tuple[Table[Any], Fact | Event | Profile]]:
@@ -184,6 +233,24 @@ class AtomMemStores:
 def _ids_of(fact: Fact) -> set[str]:
     earlier = (source.turn_id for old in fact.superseded for source in old.sources)
     return {fact.id, *fact.turn_ids, *earlier}
+
+
+def _authors_of(fact: Fact) -> set[str]:
+    """The messages that gave it its wordings, and did not just repeat one."""
+    versions = (fact.sources, *(old.sources for old in fact.superseded))
+    return {sources[0].turn_id for sources in versions if sources}
+
+
+def _when_said(fact: Fact) -> tuple[str, int]:
+    return fact.recorded, max((source.position for source in fact.sources), default=0)
+
+
+def _cost_of_reading(turns: list[Turn], config: AtomMemConfig, services: Services) -> list[Usage]:
+    if not turns:
+        return []
+    count = services.scope.gateway.token_counter(config.chat_spec(config.llm_model or "")).count
+    workload = Workload(turns, sum(count(turn.dated) for turn in turns), 0, 0, 0, count)
+    return list(booked(AtomMem.forecast(config, workload).construction, config))
 
 
 def _read_records(database: Database, kind: str) -> Iterator[tuple[Any, Vector]]:

@@ -4,7 +4,7 @@ import threading
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -22,6 +22,7 @@ from memory_toolkits.live.database import read_meta, transaction, write_meta
 from memory_toolkits.live.identity import ID_COLUMN, check_ids, message_keys
 from memory_toolkits.live.messages import DEFAULT_SPEAKER, NewMessage
 from memory_toolkits.live.opening import Memories, open_memories, require_models
+from memory_toolkits.live.redaction import mask
 from memory_toolkits.live.store import check_embedder
 from memory_toolkits.live.tasks import Interrupted
 from memory_toolkits.live.user import UserMemory, read_fallbacks
@@ -71,9 +72,14 @@ class BackfillPlan(CommandPlan[Backfilled]):
         histories, ids = read_log_and_ids(
             options.log, options.columns, options.date_order, options.user
         )
+        masked = histories
+        if memories.redact:  # Before the keys are made: a short number can be guessed from a hash.
+            masked = {name: list(map(_masked, turns)) for name, turns in histories.items()}
         if not options.trust_ids:
-            check_ids(memories.data_dir, histories, ids)
-        loads = [_Load(memories, name, turns, ids.column) for name, turns in histories.items()]
+            check_ids(memories.data_dir, masked, ids)
+        loads = [
+            _Load(memories, name, masked[name], histories[name], ids.column) for name in masked
+        ]
         self._loads = [load for load in loads if options.restore_deleted or not load.was_deleted]
         self._result = Backfilled(len(loads), sum(map(len, histories.values())))
         self._result.deleted = len(loads) - len(self._loads)
@@ -102,14 +108,25 @@ class BackfillPlan(CommandPlan[Backfilled]):
         return self._result
 
 
+def _masked(turn: Turn) -> Turn:
+    return replace(turn, text=mask(turn.text), speaker=mask(turn.speaker))
+
+
 class _Load:
     """One history, checked before anything is stored."""
 
     def __init__(
-        self, memories: Memories, user_id: str, turns: Sequence[Turn], id_column: str | None
+        self,
+        memories: Memories,
+        user_id: str,
+        turns: Sequence[Turn],
+        unmasked: Sequence[Turn],
+        id_column: str | None,
     ) -> None:
         self.user_id, self.id_column = user_id, fold(id_column or "")
         keys = list(message_keys(turns))
+        if memories.redact:  # It may have been loaded without masks before.
+            keys = [new + old for new, old in zip(keys, message_keys(unmasked), strict=True)]
         try:
             checked = [
                 NewMessage.checked(turn.text, turn.speaker, turn.time, key)
@@ -198,7 +215,7 @@ class _Loader:
             elif read_meta(database, "backfill") != "unfinished":
                 return
             for new in load.new:
-                messages.append(database, new)
+                user.append(database, new)
             messages.requeue_failed(database)
             if load.name and read_meta(database, "speaker") is None:
                 write_meta(database, speaker=load.name)

@@ -50,6 +50,16 @@ def transaction(folder: UserFolder, *, create: bool = False) -> Iterator[Databas
 
 
 @contextmanager
+def snapshot(folder: UserFolder) -> Iterator[Database]:
+    """A copy in memory, for long work that changes nothing and must not hold up others."""
+    with _faults_named(folder.database), closing(sqlite3.connect(":memory:")) as copy:
+        with transaction(folder) as database:
+            database.backup(copy)
+        copy.row_factory = sqlite3.Row
+        yield copy
+
+
+@contextmanager
 def opened(path: Path) -> Iterator[Database]:
     with _faults_named(path), closing(_connect(path, "rw")) as database:
         version = read_meta(database, "format_version")

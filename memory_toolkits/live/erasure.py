@@ -7,8 +7,15 @@ from memory_toolkits.core.errors import InputError
 from memory_toolkits.inference_utils.accounting.usage import Tally
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.layers.interface.config import LayerConfig
-from memory_toolkits.live import messages, views
-from memory_toolkits.live.database import Database, compact, read_meta, transaction, write_meta
+from memory_toolkits.live import audit, messages, views
+from memory_toolkits.live.database import (
+    Database,
+    compact,
+    read_meta,
+    snapshot,
+    transaction,
+    write_meta,
+)
 from memory_toolkits.live.folder import remove_tree
 from memory_toolkits.live.store import Forgotten, Loaded, Store, check_embedder
 from memory_toolkits.live.tasks import Interrupted, Outdated
@@ -27,7 +34,7 @@ def forget(user: UserMemory, record_id: str, *, dry_run: bool = False) -> views.
     It waits for no writer. One that is at work finds the file changed, and starts again.
     """
     config = user.config
-    with transaction(user.folder) as database:
+    with (snapshot if dry_run else transaction)(user.folder) as database:
         check_embedder(database, config.embedder_name())
         loaded = Loaded(user.store_type(database, user.copies), database)  # No one else holds it.
         with user.services(config, prefixes=loaded.prefixes) as services:
@@ -41,6 +48,7 @@ def forget(user: UserMemory, record_id: str, *, dry_run: bool = False) -> views.
         erasure = _described(database, gone, services.scope.gateway)
         if dry_run:
             return erasure
+        audit.record(user.folder, "erase", [record_id, *sorted(gone.message_ids)])
         user.tasks.stop(Outdated(FORGOTTEN_MEANWHILE), "reply", "flush", "update")
         user.copies.close()
         remove_tree(user.folder.work)  # Replies about a waiting message may quote it.
@@ -48,6 +56,8 @@ def forget(user: UserMemory, record_id: str, *, dry_run: bool = False) -> views.
             bans = dict.fromkeys(gone.wordings, messages.number_of(waiting[-1].id))
             write_meta(database, bans=json.dumps(_bans(database) | bans))
         messages.erase(database, gone.message_ids)
+        for message_id in gone.reread:
+            messages.set_state(database, message_id, "waiting")
         loaded.save(database, config.embedder_name())
         user.loaded = loaded
     compact(user.folder)
@@ -67,13 +77,14 @@ def _described(database: Database, gone: Forgotten, gateway: Gateway) -> views.E
         replies=messages.count_replies_since(database, gone.message_ids),
         profiles=gone.profiles,
         facts=gone.facts,
+        reread=len(gone.reread),
         rebuild=rebuild,
         rebuild_usd=None if None in prices else sum(filter(None, prices)),
     )
 
 
 def erase_repeats(
-    database: Database, store: Store[Any], message_id: str, config: LayerConfig
+    user: UserMemory, database: Database, store: Store[Any], message_id: str, config: LayerConfig
 ) -> bool:
     """Erase what a message has just said again, if anything, and lift the bans that end with it."""
     if not (bans := _bans(database)):
@@ -81,6 +92,7 @@ def erase_repeats(
     number = messages.number_of(message_id)
     banned = {wording for wording, last in bans.items() if last >= number}
     if stated_in := store.forget_repeats(message_id, banned, config):
+        audit.record(user.folder, "erase", sorted(stated_in))
         messages.erase(database, stated_in)
     lasting = {wording: last for wording, last in bans.items() if last > number}
     write_meta(database, bans=json.dumps(lasting))
@@ -93,6 +105,9 @@ def discard_failed(user: UserMemory, message_id: str) -> bool:
         message = messages.find(database, message_id)
         if message is None or message.state != "failed":
             return False
+        if message_id in messages.contexts(database):  # Something may stem from an earlier reading.
+            return False
+        audit.record(user.folder, "erase", [message_id])
         remove_tree(user.folder.work / message_id)
         messages.discard(database, message_id)
     compact(user.folder)
@@ -105,6 +120,7 @@ def forget_user(user: UserMemory) -> None:
         with user.writing(ending=Interrupted("This user was deleted.")):
             user.copies.close()
             user.folder.delete()
+            audit.record(user.folder, "erase_user")  # Last, since the disk may have been full.
             user.loaded = None
 
 

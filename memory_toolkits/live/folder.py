@@ -16,6 +16,7 @@ from memory_toolkits.core.storage import write_atomically
 LONGEST_USER_ID = 256
 DATABASE_NAME = "memory.sqlite"
 DEFAULT_LAYER = "AtomMem"
+REDACT_FILE = "redact"  # While it exists, no process can store a message unmasked.
 _LAYER_FILE = "layer.txt"
 
 
@@ -49,6 +50,8 @@ class UserFolder:
         self.database = self.path / DATABASE_NAME
         self.work = self.path / "work"  # Replies and embeddings of steps that have not ended.
         self.deleted = data_dir / "deleted" / name  # Keeps a log from bringing the user back.
+        self.audit = data_dir / "audit" / f"{name}.jsonl"
+        self.redacting = data_dir / REDACT_FILE
         # The locks lie outside, since they must outlast the folder's deletion.
         self.writing = _Lock(data_dir / "locks" / f"{name}.writing")  # Held across model calls.
         self.access = _Lock(data_dir / "locks" / f"{name}.access")  # Held for one transaction.

@@ -1,15 +1,19 @@
 """The public face of a live memory."""
 
+import asyncio
 import logging
 import os
 import threading
 import weakref
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime
-from typing import TYPE_CHECKING, Self, Unpack
+from functools import partial, wraps
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack
 
 from memory_toolkits.core.errors import InputError, ItemError, MemtkError
 from memory_toolkits.core.options import showing
-from memory_toolkits.live import erasure, messages, queue
+from memory_toolkits.live import audit, erasure, messages, queue
 from memory_toolkits.live.database import transaction
 from memory_toolkits.live.messages import LONGEST_TEXT, Message, checked_text
 from memory_toolkits.live.opening import open_memories
@@ -21,6 +25,24 @@ if TYPE_CHECKING:
     from memory_toolkits.core import keywords
 
 logger = logging.getLogger(__name__)
+
+Arguments = ParamSpec("Arguments")
+ResultT = TypeVar("ResultT")
+
+# A loop's own pool has a few threads, which writers that wait for a model would take from readers.
+_threads = ThreadPoolExecutor(1024, thread_name_prefix="memtk-live")
+
+
+def _awaitable(
+    method: Callable[Arguments, ResultT],
+) -> Callable[Arguments, Coroutine[Any, Any, ResultT]]:
+    @wraps(method)
+    async def in_thread(*args: Arguments.args, **keywords: Arguments.kwargs) -> ResultT:
+        return await asyncio.wrap_future(_threads.submit(partial(method, *args, **keywords)))
+
+    in_thread.__name__ = f"a{method.__name__}"
+    in_thread.__doc__ = f"`{method.__name__}`, without blocking the event loop."
+    return in_thread
 
 
 class LiveMemory:
@@ -52,6 +74,12 @@ class LiveMemory:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
 
     def add(
         self,
@@ -100,6 +128,14 @@ class LiveMemory:
         """The messages that `recall` cannot find: those that wait, and those set aside."""
         return self._user.unremembered()
 
+    def messages(self, last: int = 100) -> list[Message]:
+        """The latest messages, oldest first, each with the kinds of data that were `redacted`."""
+        return self._user.latest_messages(last)
+
+    def audit_trail(self) -> list[audit.AuditEntry]:
+        """This user's adds, recalls and erasures, oldest first. It outlasts `forget_user`."""
+        return audit.read(self._user.folder)
+
     def catch_up(self, *, retry_failed: bool = False) -> None:
         """Remember the messages that a crash or an outage left waiting."""
         if retry_failed:
@@ -122,7 +158,7 @@ class LiveMemory:
         erased = erasure.forget(self._user, str(record_id), dry_run=dry_run)
         with transaction(self._user.folder) as database:
             is_due = self._user.store_type.due_in(database) == 0
-        if is_due and not dry_run:
+        if (is_due or erased.reread) and not dry_run:
             try:
                 self.catch_up()
             except MemtkError as error:
@@ -138,6 +174,18 @@ class LiveMemory:
         self._await_rest(None)
         self._user.copies.close()
         self._resources.close()
+
+    aadd = _awaitable(add)
+    arecall = _awaitable(recall)
+    acontents = _awaitable(contents)
+    aunremembered = _awaitable(unremembered)
+    amessages = _awaitable(messages)
+    aaudit_trail = _awaitable(audit_trail)
+    acatch_up = _awaitable(catch_up)
+    aflush = _awaitable(flush)
+    aforget = _awaitable(forget)
+    aforget_user = _awaitable(forget_user)
+    aclose = _awaitable(close)
 
     def _await_rest(self, seconds: float | None) -> None:
         if self._rest:

@@ -4,7 +4,7 @@ import json
 import re
 import sqlite3
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Literal
@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field
 
 from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.types import Turn
-from memory_toolkits.live.database import Database, read_meta, write_meta
+from memory_toolkits.live.database import Database, checked, read_meta, write_meta, write_record
+from memory_toolkits.live.redaction import kinds_masked
 from memory_toolkits.live.views import Recalled
 
 LONGEST_TEXT = 100_000
@@ -35,6 +36,7 @@ class Message(BaseModel):
     error: str | None = Field(description="Why the last attempt to remember it failed.")
     reply: str | None = Field(description="Of a chat message. Empty once forgotten.")
     recalled: Recalled | None = Field(description="What the reply was given.")
+    redacted: list[str] = Field(description="The kinds of personal data masked in its text.")
 
     def as_turn(self, assistants: Collection[str] = ()) -> Turn:
         role = "assistant" if self.speaker in assistants else self.speaker.casefold()
@@ -88,9 +90,7 @@ def checked_time(time: date | str | None) -> datetime | None:
 
 
 def append(database: Database, new: NewMessage) -> str:
-    """The message's id. One whose key is known is not stored again."""
-    if known := with_key(database, new):
-        return known.id
+    """The message's id."""
     cursor = database.execute(
         "INSERT INTO messages (key, speaker, text, time) VALUES (?, ?, ?, ?)",
         [new.key, new.speaker, new.text, new.time.isoformat()],
@@ -118,6 +118,21 @@ def find(database: Database, message_id: str) -> Message | None:
     if not re.fullmatch("M[1-9][0-9]{0,14}", message_id):
         return None
     return next(iter(_select(database, "WHERE number = ?", number_of(message_id))), None)
+
+
+def after(database: Database, message_id: str) -> Iterator[Message]:
+    query = "SELECT * FROM messages WHERE number > ? ORDER BY number"
+    return map(_message, database.execute(query, [number_of(message_id)]))
+
+
+def contexts(database: Database) -> dict[str, str]:
+    """The message, or "", that was in view when each was read. Older memories lack the entries."""
+    rows = database.execute("SELECT * FROM records WHERE kind = 'context'")
+    return {f"M{row['number']}": checked(row)[0].decode() for row in rows}
+
+
+def set_context(database: Database, message_id: str, context_id: str) -> None:
+    write_record(database, "context", number_of(message_id), context_id.encode())
 
 
 def in_state(database: Database, state: State, most: int = -1) -> list[Message]:
@@ -209,4 +224,5 @@ def _select(database: Database, clause: str, *values: str | int | None) -> list[
 
 def _message(row: sqlite3.Row) -> Message:
     recalled = Recalled.model_validate_json(row["recalled"]) if row["recalled"] else None
-    return Message.model_validate({**row, "id": f"M{row['number']}", "recalled": recalled})
+    derived = {"id": f"M{row['number']}", "redacted": kinds_masked(row["text"])}
+    return Message.model_validate({**row, **derived, "recalled": recalled})

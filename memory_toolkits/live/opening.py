@@ -17,9 +17,16 @@ from memory_toolkits.layers.atommem.writing.extraction import ExtractionConfig
 from memory_toolkits.layers.interface.base import MemoryLayer
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.registry import find_layer, make_config
+from memory_toolkits.live import redaction
 from memory_toolkits.live.atommem import AtomMemStores
 from memory_toolkits.live.database import Database, opened, read_meta
-from memory_toolkits.live.folder import DEFAULT_LAYER, check_layer, stored_databases, stored_layer
+from memory_toolkits.live.folder import (
+    DEFAULT_LAYER,
+    REDACT_FILE,
+    check_layer,
+    stored_databases,
+    stored_layer,
+)
 from memory_toolkits.live.layer_store import LayerStores
 from memory_toolkits.live.store import StoreType
 from memory_toolkits.live.user import UserMemory
@@ -39,9 +46,12 @@ class Memories:
     config: LayerConfig
     resources: Resources
     store_type: StoreType
+    redact: bool
 
     def user(self, user_id: str) -> UserMemory:
-        return UserMemory(self.data_dir, user_id, self.config, self.resources, self.store_type)
+        return UserMemory(
+            self.data_dir, user_id, self.config, self.resources, self.store_type, self.redact
+        )
 
 
 def open_memories(folder: str | os.PathLike[str], options: LiveOptions, source: str) -> Memories:
@@ -50,7 +60,9 @@ def open_memories(folder: str | os.PathLike[str], options: LiveOptions, source: 
     check_layer(data_dir, name)
     config = _live_config(name, layer, options, source)
     stores = AtomMemStores() if layer is AtomMem else LayerStores(name, layer, options.rest_seconds)
-    return Memories(data_dir, config, live_resources(options, data_dir), stores)
+    if redact := options.redact or (data_dir / REDACT_FILE).exists():
+        redaction.finders()
+    return Memories(data_dir, config, live_resources(options, data_dir), stores, redact)
 
 
 def list_users(folder: str | os.PathLike[str]) -> list[str]:

@@ -38,7 +38,7 @@ def accept(user: UserMemory, new: NewMessage) -> str:
     """Queue the message. Once this returns its id, it survives a crash."""
     with transaction(user.folder, create=True) as database:
         check_embedder(database, user.config.embedder_name())
-        message_id = messages.append(database, new)
+        message_id = user.append(database, new)
         if abs(new.time.replace(tzinfo=None) - datetime.now()) > timedelta(days=1):
             write_meta(database, replayed=message_id)  # The caller has a calendar of its own.
         return message_id
@@ -73,16 +73,18 @@ def remember_next(user: UserMemory) -> bool:
     return True
 
 
-def flush(user: UserMemory) -> None:
+def flush(user: UserMemory) -> list[str]:
+    """Returns the cause of each step that got no usable reply."""
     if not user.folder.database.exists():
-        return
+        return []
     with user.tasks.running("flush"), user.writing():
-        _flush(user)
+        return _flush(user)
 
 
-def _flush(user: UserMemory) -> None:
+def _flush(user: UserMemory) -> list[str]:
     with _changing(user, "flush") as (store, config, services):
         store.flush(config, services)
+    return [redact(each.detail) for each in services.fallbacks]
 
 
 def requeue_failed(user: UserMemory) -> None:
@@ -125,7 +127,7 @@ def _changing(user: UserMemory, step: str, message: Message | None = None) -> It
                 raise Outdated(FORGOTTEN_MEANWHILE)
             if message:
                 messages.set_state(database, message.id, "remembered")
-                has_erased = erase_repeats(database, loaded.store, message.id, config)
+                has_erased = erase_repeats(user, database, loaded.store, message.id, config)
             loaded.save(database, user.config.embedder_name())
             counts = Counter(read_fallbacks(database)) + Counter(services.fallback_counts())
             write_meta(database, fallbacks=json.dumps(counts))

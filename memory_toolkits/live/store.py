@@ -43,7 +43,8 @@ class Forgotten:
     wordings: list[str] = field(default_factory=list)  # A digest of each text that it has had.
     facts: int = 0
     profiles: int = 0
-    rebuild: list[Usage] = field(default_factory=list)  # What the next flush will have to ask for.
+    rebuild: list[Usage] = field(default_factory=list)  # What the queue will have to ask for.
+    reread: set[str] = field(default_factory=set)  # Messages that have to be remembered again.
 
 
 class Store(Protocol[ConfigT]):

@@ -44,6 +44,9 @@ class Task:
             if self._gateway:
                 self._gateway.stop(self._cause, grace)
 
+    def trouble(self) -> str | None:
+        return self._gateway.trouble() if self._gateway else None
+
     def check(self) -> None:
         if self._cause:
             raise type(self._cause)(*self._cause.args) from None
@@ -78,6 +81,10 @@ class Tasks:
         for task in self._running.copy():
             if not kinds or task.kind in kinds:
                 task.stop(cause, grace)
+
+    def trouble(self) -> str | None:
+        """Why one of them is trying a request again."""
+        return next(filter(None, (task.trouble() for task in self._running.copy())), None)
 
     def seconds(self, *kinds: Kind) -> float:
         """How long the oldest of these has been at work."""

@@ -5,6 +5,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import date, datetime
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from memory_toolkits.inference_utils.calls.scope import Scope
 from memory_toolkits.inference_utils.model_spec import Prefixes
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.services import Services
-from memory_toolkits.live import messages, views
+from memory_toolkits.live import audit, messages, redaction, views
 from memory_toolkits.live.copies import Copies
 from memory_toolkits.live.database import Database, read_meta, transaction, write_meta
 from memory_toolkits.live.folder import UserFolder
@@ -42,6 +43,7 @@ class UserMemory:
         config: LayerConfig,
         resources: Resources,
         store_type: StoreType,
+        redact: bool,
     ) -> None:
         self.folder = UserFolder(data_dir, user_id, store_type.name)
         self.copies = Copies(self.folder)
@@ -51,6 +53,7 @@ class UserMemory:
         self.tasks = Tasks()
         self.spent = Tally()
         self._resources = resources
+        self._redact = redact
         self.loaded: Loaded | None = None
         # Held while waiting for the write lock, so that a long queue cannot starve other writers.
         self._next_writer = threading.Lock()
@@ -60,14 +63,29 @@ class UserMemory:
             return read_meta(database, "speaker") or None
 
     def set_name(self, name: str) -> None:
-        name = name.strip() and messages.checked_name(name)
+        name = name.strip() and self.masked(messages.checked_name(name))
         with transaction(self.folder, create=bool(name)) as database:
             write_meta(database, speaker=name)
 
     def new_message(
         self, text: str, speaker: str | None, time: date | str | None, key: str | None
     ) -> NewMessage:
-        return NewMessage.checked(text, speaker or self.name(), time, key)
+        new = NewMessage.checked(text, speaker or self.name(), time, key)
+        return replace(new, text=self.masked(new.text), speaker=self.masked(new.speaker))
+
+    def masked(self, text: str) -> str:
+        """Every text passes here on its way to a model or the disk."""
+        return redaction.mask(text) if self._redact or self.folder.redacting.exists() else text
+
+    def append(self, database: Database, new: NewMessage) -> str:
+        """The message's id. One whose key is known is not stored again."""
+        if known := messages.with_key(database, new):
+            return known.id
+        if self._redact:
+            self.folder.redacting.touch()
+        message_id = messages.append(database, new)
+        audit.record(self.folder, "add", [message_id], redaction.kinds_masked(new.text))
+        return message_id
 
     def recall(
         self,
@@ -79,6 +97,7 @@ class UserMemory:
         time: date | str | None = None,
     ) -> views.Recalled:
         """Nothing of a question is stored. It is asked now, unless a history is being replayed."""
+        question, speaker = self.masked(question), speaker and self.masked(speaker)
         until, time = messages.checked_time(as_of), messages.checked_time(time)
         with transaction(self.folder) as database:  # First, so that no message is in neither.
             waiting, replayed = messages.count_waiting(database), read_meta(database, "replayed")
@@ -90,6 +109,9 @@ class UserMemory:
         config = self.config
         with self.services(config, prefixes=loaded.prefixes) as services:
             recalled = loaded.store.recall(query, k, config, services, as_of=day, speaker=speaker)
+        if self.folder.database.exists():
+            ids = (each for memory in recalled.memories for each in (memory.id, *memory.source_ids))
+            audit.record(self.folder, "recall", ids, redaction.kinds_masked(question))
         return recalled.model_copy(update={"waiting": waiting})
 
     def contents(self) -> views.Contents:
@@ -113,6 +135,12 @@ class UserMemory:
             with self.services(config, prefixes=loaded.prefixes) as services:
                 contents.memories = loaded.store.memories(config, services)
         return contents
+
+    def version(self) -> str:
+        """It changes whenever a message is added, remembered or erased."""
+        with transaction(self.folder) as database:
+            [last] = database.execute("SELECT max(number) FROM messages").fetchone()
+            return f"{last or 0}-{read_meta(database, 'revision') or ''}"
 
     def due_in(self) -> float | None:
         """The seconds until `remember_next` has something to do, if it ever will as things are."""

@@ -120,6 +120,7 @@ class Erasure(BaseModel):
     replies: int = Field(description="Every chat reply from the first of those messages on.")
     profiles: int
     facts: int
+    reread: int = Field(description="Messages whose facts are made again without it in view.")
     rebuild: list[Usage] = Field(description="The requests that rebuilding the rest will need.")
     rebuild_usd: float | None = Field(description="Null if a price is unknown.")
 

@@ -384,6 +384,7 @@ class LiveOptions(LayerOptions, GatewaySettings):
     rest_seconds: float = option(
         600, "S", "a layer gets an unfilled batch after so long without a message", gt=0, le=10**6
     )
+    redact: bool = switch("mask personal data before it is sent or stored; the folder keeps this")
     extractor_model: str | None = option(None, "MODEL", "extracts facts, if not the layer's model")
     extractor_base_url: str | None = option(
         None, "URL", "its address; its key is read from ATOMMEM_FACT_EXTRACTOR_API_KEY"

@@ -99,18 +99,18 @@ def mcp_server(
     from mcp.types import ToolAnnotations
 
     memory = LiveMemory(data_dir, user, **settings)
-    has_facts = memory.memory_type == DEFAULT_LAYER  # It also deletes without rebuilding.
+    has_facts = memory.memory_type == DEFAULT_LAYER
     server: MCPServer[Any] = MCPServer(
         "memory-toolkits", instructions=_INSTRUCTIONS, version=own_version(), log_level="WARNING"
     )
 
     def tool(*, reads: bool = False, erases: bool = False) -> Callable[[Callable[..., Any]], Any]:
-        """A tool's text may go to a hosted model, unless it is only deleted."""
+        """Each may call a hosted model: erasing does so to rebuild."""
         hints = ToolAnnotations(
             read_only_hint=reads,
             destructive_hint=erases,
             idempotent_hint=reads or erases,
-            open_world_hint=not (erases and has_facts),
+            open_world_hint=True,
         )
         return server.tool(annotations=hints)
 

@@ -25,6 +25,8 @@ from memory_toolkits.server.schemas import (
     NameRequest,
     Problem,
     SearchRequest,
+    SessionList,
+    SessionRequest,
     Settings,
     Transcript,
     UserList,
@@ -150,7 +152,7 @@ def chat(user_id: UserId, body: ChatRequest, service: TheService) -> Message:
 
 @router.post("/cancel", status_code=204, tags=["chat page"])
 def cancel(user_id: UserId, service: TheService) -> None:
-    """End the reply or flush that is under way. Its own request then answers 409."""
+    """End the reply, or else the flush, that is under way. Its own request then answers 409."""
     service.cancel(user_id)
 
 
@@ -173,9 +175,22 @@ def put_name(user_id: UserId, body: NameRequest, service: TheService) -> None:
 
 
 @router.post("/sessions", status_code=201, tags=["chat page"])
-def new_session(user_id: UserId, service: TheService) -> Accepted:
-    """Make a new user with an empty memory, and with this one's name, endpoints and keys."""
-    return Accepted(id=service.users.branch(user_id))
+def new_session(
+    user_id: UserId, service: TheService, body: SessionRequest | None = None
+) -> Accepted:
+    """Make a new user with an empty memory, and with this one's name, endpoints and keys.
+
+    A name or endpoints in the body apply to the new one alone.
+    """
+    if body and body.endpoints:
+        _check_may_choose(service)
+    return Accepted(id=service.new_session(user_id, body or SessionRequest.model_validate({})))
+
+
+@router.get("/sessions", tags=["chat page"])
+def list_sessions(user_id: UserId, service: TheService) -> SessionList:
+    """This user, and all that share their first session with it."""
+    return SessionList(sessions=service.sessions(user_id))
 
 
 @router.get("/settings", tags=["chat page"])
@@ -187,7 +202,11 @@ def get_settings(user_id: UserId, service: TheService) -> Settings:
 @router.put("/settings", tags=["chat page"])
 def put_settings(user_id: UserId, body: TypedEndpoints, service: TheService) -> Settings:
     """Choose endpoints for this user alone. They get the keys given here and no others."""
-    if not service.users.may_choose:
-        raise HTTPException(403, "This server was started with --fixed-endpoints.")
+    _check_may_choose(service)
     service.choose_endpoints(user_id, body)
     return service.settings(user_id)
+
+
+def _check_may_choose(service: Service) -> None:
+    if not service.users.may_choose:
+        raise HTTPException(403, "This server was started with --fixed-endpoints.")

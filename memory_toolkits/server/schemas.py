@@ -7,7 +7,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 from memory_toolkits.inference_utils.replies import text_of
 from memory_toolkits.live.messages import LONGEST_NAME, LONGEST_TEXT, Message
 from memory_toolkits.live.views import Contents
-from memory_toolkits.server.endpoints import ChosenEndpoint, Role
+from memory_toolkits.server.endpoints import ChosenEndpoint, Role, TypedEndpoints
 
 Status = Literal["idle", "generating_answer", "updating_memory", "error"]
 
@@ -53,6 +53,13 @@ class NameRequest(_Request):
     speaker: str = Field(max_length=LONGEST_NAME, description="Empty to have no name.")
 
 
+class SessionRequest(_Request):
+    """What is left out is as in the present session."""
+
+    speaker: str | None = Field(None, max_length=LONGEST_NAME)
+    endpoints: TypedEndpoints | None = None
+
+
 class SearchRequest(_Request):
     model_config = ConfigDict(json_schema_extra={"examples": [{"query": "Where do I live?"}]})
 
@@ -73,8 +80,24 @@ class UserList(BaseModel):
     users: list[str]
 
 
+class Session(BaseModel):
+    id: str
+    speaker: str | None
+    last_message: Message | None
+
+
+class SessionList(BaseModel):
+    sessions: list[Session] = Field(description="The one with the latest message first.")
+
+
 class UserState(Contents):
     status: Status = Field(description="`idle` only when no message is waiting.")
+    version: str = Field(description="Changes when a message is added, remembered or erased.")
+    answering: str | None = Field(description="The key of the message that awaits its reply.")
+    unanswered: dict[str, str] = Field(description="Why the latest replies failed, by key.")
+    flushing: bool
+    flush_error: str | None = Field(description="Why the last flush failed, in whole or in part.")
+    retrying: str | None = Field(description="Why a request to a model is being tried again.")
     batch_size: int = Field(description="So many facts make a batch. 0 without AtomMem.")
     busy_seconds: int = Field(description="How long the reply or update under way has taken.")
     reply_seconds: float = Field(description="How long a reply may take before it is given up.")

@@ -15,8 +15,8 @@ from memory_toolkits.live.views import Erasure
 from memory_toolkits.server.backlog import Backlog
 from memory_toolkits.server.chat import MESSAGES_SHOWN, write_reply
 from memory_toolkits.server.endpoints import TypedEndpoints, lost_keys
-from memory_toolkits.server.schemas import Settings, Status, UserState
-from memory_toolkits.server.users import Busy, Cancelled, Users
+from memory_toolkits.server.schemas import Session, SessionRequest, Settings, Status, UserState
+from memory_toolkits.server.users import AT_WORK, Busy, Cancelled, Users
 
 _FACTS_FOR_A_REPLY = 10
 
@@ -47,22 +47,31 @@ class Service:
 
     def state(self, user_id: str) -> UserState:
         user = self.users[user_id]
-        activity = user.activity  # Read first: when a reply ends, its message is already waiting.
-        contents = user.contents()
+        # Read first: when a reply ends, its message is already waiting or its failure noted.
+        answering, replying, flushing = user.answering, user.turn.locked(), user.flushing.locked()
+        version, contents = user.version(), user.contents()
         has_work = contents.waiting or contents.rebuilding
         if has_work or (contents.pending and user.due_in() is not None):
             contents.error = self._backlog.error(user_id) or contents.error
             self._backlog.wake(user_id)  # Another process may have left it.
         status: Status = "idle"
-        if activity == "generating_answer":
+        if replying:
             status = "generating_answer"
-        elif has_work or activity or contents.error:
+        elif has_work or flushing or contents.error:
             status = "error" if contents.error else "updating_memory"
         return UserState(
             **dict(contents),
             status=status,
+            version=version,
+            answering=answering,
+            unanswered=user.unanswered,
+            flushing=flushing,
+            flush_error=user.flush_error,
+            retrying=user.tasks.trouble(),
             batch_size=self._traits.batch_size,
-            busy_seconds=int(user.tasks.seconds(*(("reply", "flush") if activity else ["update"]))),
+            busy_seconds=int(
+                user.tasks.seconds("reply" if replying else "flush" if flushing else "update")
+            ),
             reply_seconds=self._reply_seconds,
             lost_keys=lost_keys(*self.users.choices(user_id)),
         )
@@ -70,7 +79,7 @@ class Service:
     def chat(self, user_id: str, new: NewMessage) -> Message:
         """The message is stored together with its reply, or not at all."""
         user = self.users[user_id]
-        with user.busy("generating_answer", new.key):
+        with user.replying(new.key):
             with transaction(user.folder) as database:
                 message = messages.with_key(database, new)
             while message is None or (message.reply is None and message.state != "forgotten"):
@@ -80,23 +89,50 @@ class Service:
         return message
 
     def cancel(self, user_id: str) -> None:
-        self.users[user_id].tasks.stop(Cancelled("It was cancelled."), "reply", "flush")
+        user = self.users[user_id]
+        user.tasks.stop(Cancelled("It was cancelled."), "reply" if user.turn.locked() else "flush")
 
     def flush_profiles(self, user_id: str) -> None:
+        """The chat goes on meanwhile."""
         user = self.users[user_id]
-        with user.busy("updating_memory"), user.tasks.running("flush"):
-            if self.users.with_models(user_id).contents().waiting:
-                raise Busy("Messages are still waiting. Flush when the status is idle.")
-            queue.flush(user)
+        if user.turn.locked() or not user.flushing.acquire(blocking=False):
+            raise Busy(AT_WORK)
+        user.flush_error = None
+        try:
+            with user.tasks.running("flush"):
+                if self.users.with_models(user_id).contents().waiting:
+                    raise Busy("Messages are still waiting. Flush when the status is idle.")
+                if causes := queue.flush(user):
+                    user.flush_error = f"The model gave no usable reply: {causes[0]}"
+        except Exception as error:
+            if not isinstance(error, Busy | Interrupted):
+                user.flush_error = queue.describe(error)
+            raise
+        finally:
+            user.flushing.release()
+
+    def new_session(self, user_id: str, changes: SessionRequest) -> str:
+        new_id = self.users.branch(user_id)
+        if changes.endpoints:
+            self.users.choose(new_id, changes.endpoints)
+        if changes.speaker is not None:
+            self.users[new_id].set_name(changes.speaker)
+        return new_id
+
+    def sessions(self, user_id: str) -> list[Session]:
+        found = []
+        for each in self.users.sessions(user_id):
+            last = next(iter(self.users[each].latest_messages(1)), None)
+            found.append(Session(id=each, speaker=self.users[each].name(), last_message=last))
+        return sorted(found, key=_last_active, reverse=True)
 
     def retry(self, user_id: str) -> None:
         queue.requeue_failed(self.users[user_id])
         self._try_again(user_id)
 
     def forget(self, user_id: str, record_id: str, *, dry_run: bool = False) -> Erasure:
-        user = self.users.with_models(
-            user_id, to_call=False
-        )  # Their replies are the recorded ones.
+        # The recorded replies are those of the user's own models.
+        user = self.users.with_models(user_id, to_call=False)
         erased = erasure.forget(user, record_id, dry_run=dry_run)
         self._backlog.wake(user_id, now=not dry_run)
         return erased
@@ -107,6 +143,7 @@ class Service:
         with user.turn:
             erasure.forget_user(user)
             self.users.drop_keys(user_id)
+            user.unanswered, user.flush_error = {}, None
         self._backlog.wake(user_id, now=True)  # So that the next message inherits no pause.
 
     def settings(self, user_id: str) -> Settings:
@@ -129,6 +166,7 @@ class Service:
         self._try_again(user_id)
 
     def _try_again(self, user_id: str) -> None:
+        self.users[user_id].flush_error = None
         with transaction(self.users[user_id].folder) as database:
             messages.clear_errors(database)
         self._backlog.wake(user_id, now=True)
@@ -149,12 +187,12 @@ class Service:
             with user.services(config := user.config) as services:
                 temperature = self._traits.temperature
                 model = services.chat_model(config.llm_model or DEFAULT_MODEL)
-                reply = write_reply(model, new, earlier, recalled.context, temperature)
+                reply = user.masked(write_reply(model, new, earlier, recalled.context, temperature))
         finally:
             deadline.cancel()
         with transaction(user.folder, create=True) as database:
             task.check()  # Inside the transaction, as the reply may quote a fact just forgotten.
-            message_id = messages.append(database, new)
+            message_id = user.append(database, new)
             messages.attach_reply(database, message_id, reply, recalled)
             return messages.find(database, message_id)
 
@@ -166,6 +204,10 @@ class Service:
         with suppress(Interrupted), user.tasks.running("update"):
             queue.remember_next(self.users.with_models(user_id))
         return 0
+
+
+def _last_active(session: Session) -> str:
+    return session.last_message.time.isoformat() if session.last_message else ""
 
 
 def _has_work(memories: Memories, database: Database) -> bool:

@@ -14,7 +14,8 @@ from memory_toolkits.core.errors import FatalError, MemtkError
 from memory_toolkits.inference_utils.calls.gateway import GRACE_SECONDS
 from memory_toolkits.live.database import read_meta, transaction, write_meta
 from memory_toolkits.live.folder import LONGEST_USER_ID
-from memory_toolkits.live.opening import Memories
+from memory_toolkits.live.opening import Memories, list_users
+from memory_toolkits.live.queue import describe
 from memory_toolkits.live.tasks import Interrupted, Outdated
 from memory_toolkits.live.user import UserMemory
 from memory_toolkits.server.endpoints import (
@@ -26,7 +27,11 @@ from memory_toolkits.server.endpoints import (
     with_choices,
 )
 
+AT_WORK = "Another request is at work on this memory. Try again when it is done."
+
 _USERS_KEPT_LOADED = 128
+_CAUSES_KEPT = 10
+_SESSION_SUFFIX = re.compile(r"~[0-9a-f]{8}$")
 _CHOICES: TypeAdapter[Choices] = TypeAdapter(Choices)
 
 
@@ -41,22 +46,36 @@ class Cancelled(Interrupted):
 class ServedUser(UserMemory):
     def __init__(self, shared: Memories, user_id: str) -> None:
         super().__init__(
-            shared.data_dir, user_id, shared.config, shared.resources, shared.store_type
+            shared.data_dir,
+            user_id,
+            shared.config,
+            shared.resources,
+            shared.store_type,
+            shared.redact,
         )
-        self.turn = threading.Lock()  # One reply or flush at a time.
-        self.activity: str | None = None
-        self._key: str | None = None
+        self.turn = threading.Lock()  # One reply at a time.
+        self.flushing = threading.Lock()
+        self.answering: str | None = None  # The key of the message whose reply is being written.
+        # For a page that was reloaded while it waited, and so missed the answer to its request.
+        self.unanswered: dict[str, str] = {}
+        self.flush_error: str | None = None
 
     @contextmanager
-    def busy(self, activity: str, key: str | None = None) -> Iterator[None]:
+    def replying(self, key: str | None) -> Iterator[None]:
         """A request with the `key` of the one at work is its repetition, and waits for it."""
-        if not self.turn.acquire(blocking=key is not None and key == self._key):
-            raise Busy("Another request is at work on this memory. Try again when it is done.")
-        self.activity, self._key = activity, key
+        if not self.turn.acquire(blocking=key is not None and key == self.answering):
+            raise Busy(AT_WORK)
+        self.answering, self.flush_error = key, None
+        self.unanswered.pop(key or "", None)
         try:
             yield
+        except Exception as error:
+            if key:
+                latest = [*self.unanswered.items(), (key, describe(error))][-_CAUSES_KEPT:]
+                self.unanswered = dict(latest)
+            raise
         finally:
-            self.activity = self._key = None
+            self.answering = None
             self.turn.release()
 
 
@@ -115,13 +134,17 @@ class Users:
 
     def branch(self, user_id: str) -> str:
         """The id of a new user with the same name, endpoints and keys."""
-        suffix = f"~{uuid.uuid4().hex[:8]}"
-        new_id = re.sub(r"~[0-9a-f]{8}$", "", user_id)[: LONGEST_USER_ID - len(suffix)] + suffix
+        new_id = f"{_stem(user_id)}~{uuid.uuid4().hex[:8]}"
         (choices, keys), name = self.choices(user_id), self[user_id].name()
         with transaction(self[new_id].folder, create=True) as database:
             write_meta(database, endpoints=_CHOICES.dump_json(choices).decode(), speaker=name or "")
             self._keys[new_id] = dict(keys)
         return new_id
+
+    def sessions(self, user_id: str) -> list[str]:
+        """This user, the one that it was branched from, and that one's other branches."""
+        stored = {user_id, *list_users(self._memories.data_dir)}
+        return sorted(each for each in stored if _stem(each) == _stem(user_id))
 
     def drop_keys(self, user_id: str) -> None:
         self[user_id].config = self._memories.config
@@ -133,3 +156,7 @@ class Users:
         for user in alive:
             user.tasks.stop(Interrupted("The server is stopping."), grace=GRACE_SECONDS)
             user.copies.close()
+
+
+def _stem(user_id: str) -> str:
+    return _SESSION_SUFFIX.sub("", user_id)[: LONGEST_USER_ID - len("~01234567")]

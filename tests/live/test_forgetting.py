@@ -2,7 +2,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memory_toolkits import ItemError, MemtkError
+from memory_toolkits import InputError, ItemError, MemtkError
+from memory_toolkits.live.database import transaction
+from memory_toolkits.live.layer_store import LayerStore
 from tests.support.atommem_replies import step_of
 from tests.support.live import files_holding, hold, live_reply
 from tests.support.mock_server import Reply, embed
@@ -110,3 +112,56 @@ def test_an_update_under_way_elsewhere_cannot_bring_a_fact_back(open_memory, fol
     assert len(other.contents().facts) == (text != SECRET)
     writer.add(SECRET)  # Said again afterwards, it counts.
     assert "axolotlsxyz" in other.contents().facts[-1].text
+
+
+def quoting_the_context(body):
+    """An extractor that makes sense of a message with the one before, as a model does."""
+    reply = live_reply(body)
+    if step_of(body) == "extract" and "axolotlsxyz" in str(body) and "glass" in str(reply):
+        return {"facts": ["The tank of the axolotlsxyz needs new glass."]}
+    return reply
+
+
+@pytest.mark.parametrize("case", ["plain", "no facts", "older memory", "outage"])
+def test_the_next_message_is_read_again_without_an_erased_one(open_memory, folder, server, case):
+    server.reply = quoting_the_context
+    memory = open_memory()
+    for text in ("Do you know axolotlsxyz? Yes?" if case == "no facts" else SECRET, *OTHERS):
+        memory.add(text)
+    if case == "older memory":
+        with transaction(memory._user.folder) as database:
+            database.execute("DELETE FROM records WHERE kind = 'context'")
+    last = memory.contents().facts[-1]
+    server.requests.clear()
+    cost = memory.forget("M1", dry_run=True)
+    assert cost.reread == 1 and cost.rebuild_usd > 0 and not server.requests
+
+    server.intercept = lambda request: Reply(fault="500") if case == "outage" else None
+    memory.forget("M1")
+    assert not files_holding(folder, "axolotlsxyz")
+    server.intercept = lambda request: None
+    memory.catch_up()
+
+    facts = memory.contents().facts
+    assert facts[0] == last and [fact.text for fact in facts[1:]] == [f"user said: {OTHERS[0]}"]
+    assert not any("orchard" in r.prompt for r in server.chats if step_of(r.body) == "extract")
+    assert memory._user.load().store.last_turn.id == "M3"
+    with pytest.raises(InputError, match="no message 'M1'"):
+        memory.forget("M1")
+    assert memory.forget("M2", dry_run=True).reread == 1
+
+
+def test_a_dry_run_holds_up_no_one(open_memory, monkeypatch):
+    memory = open_memory(memory_type="HybridRAG")
+    for text in (SECRET, *OTHERS):
+        memory.add(text)
+    rebuild, seen = LayerStore.forget, []
+
+    def rebuild_beside_a_reader(*arguments):
+        seen.append(pool.submit(memory.recall, "What do I breed?").result(10))
+        return rebuild(*arguments)
+
+    monkeypatch.setattr(LayerStore, "forget", rebuild_beside_a_reader)
+    with ThreadPoolExecutor() as pool:
+        assert memory.forget("M1", dry_run=True).messages == 1
+    assert "axolotlsxyz" in seen[0].context

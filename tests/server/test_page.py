@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import uuid
+from urllib.parse import quote
 
 import pytest
 
@@ -35,7 +37,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     """A script error, a breach of the page's policy or a request to elsewhere fails the test."""
-    page, problems = browser.new_page(), []
+    context, problems = browser.new_context(), []
+    page = context.new_page()
     page.on("pageerror", lambda error: problems.append(error))
     page.on("console", lambda line: "Security Policy" in line.text and problems.append(line.text))
     local = ("http://127.0.0.1:", "data:")
@@ -48,7 +51,7 @@ def page(browser):
 
     page.on("dialog", answer)
     yield page
-    page.close()
+    context.close()
     assert not problems
 
 
@@ -349,3 +352,186 @@ def test_the_page_shows_and_erases_another_layers_memories(page, folder):
         expect(page.locator(".card:visible")).to_have_count(2)
         assert "Rebuilding the rest takes about" in page.confirmations[-1]
         assert not files_holding(folder, "new ones")
+
+
+@pytest.fixture(scope="module")
+def shared(tmp_path_factory):
+    """One service for the tests below, each of which has a user and a chat endpoint of its own."""
+    pytest.importorskip("fastapi_offline", reason="the server extra is not installed")
+    with MockServer() as mock:
+        urls = {"llm_base_url": mock.url, "embedding_base_url": mock.url}
+        with serving(tmp_path_factory.mktemp("shared"), retry_seconds=40, **urls) as client:
+            yield client
+
+
+@pytest.fixture
+def user(shared, page, typed):
+    user = uuid.uuid4().hex[:6]
+    endpoint = {"base_url": typed.url, "model": "mine", "api_key": "sk-mine"}
+    shared.call("PUT", user, "/settings", {"llm": endpoint})
+    page.goto(f"{shared.url}/?user={user}")
+    expect(page.locator("#status")).to_have_text("Memory is up to date.")
+    yield user
+    shared.call("DELETE", user)
+
+
+def is_reply(request):
+    return step_of(request.body) is None
+
+
+def test_a_hung_flush_can_be_cancelled_after_a_reload_and_the_chat_goes_on(page, user, typed):
+    say(page, TEXT)
+    arrived, release = hold(typed, lambda request: step_of(request.body) == "propose_profiles")
+    press(page, "Flush Profiles")
+    assert arrived.wait(60)
+    page.reload()
+    expect(page.locator("#cancel")).to_be_visible()
+    send(page, "I collect stamps.")
+    expect(page.locator("#transcript .theirs")).to_have_count(2)
+    page.locator("#cancel").click()
+    expect(page.locator("#status")).to_have_text("Memory is up to date.")
+    expect(page.locator("#pending")).to_contain_text("2 of 10")
+    release.set()
+
+
+def test_a_cause_stays_beside_its_message_after_a_reload(page, shared, user, typed):
+    typed.reply = lambda body: "No."
+    shared.say(user, "Gibberish")
+    shared.until(user)
+    typed.reply = lambda body: live_reply(body) if step_of(body) else Reply("")
+    arrived, release = hold(typed, is_reply)
+    send(page, TEXT)
+    assert arrived.wait(60)
+    page.reload()
+    release.set()  # It fails while no page waits for it.
+    for _ in range(2):
+        expect(page.locator("#outgoing [role=alert]")).to_contain_text("reply was empty")
+        expect(page.locator("#transcript .note")).to_contain_text("no facts could be extracted")
+        page.reload()
+
+
+def test_each_session_keeps_its_own_name_and_endpoints(page, shared, user):
+    before = shared.call("GET", user, "/settings").json()
+    with MockServer() as other:
+        press(page, "Settings")
+        page.get_by_label("Your name").fill("Bo")
+        type_endpoint(page, other.url)
+        press(page, "Apply and start a new session")
+        page.wait_for_url(f"**/?user={user}%7E*")
+    new = shared.call("GET", page.locator("#user").input_value(), "/settings").json()
+    assert (new["speaker"], new["llm"]["base_url"]) == ("Bo", other.url)
+    assert shared.call("GET", user, "/settings").json() == before
+
+
+def test_an_earlier_session_is_chosen_from_a_list(page, shared, user):
+    shared.say(user, MARKUP)
+    shared.call("PUT", "someone else", "/name", {"speaker": "Cy"})
+    later = shared.call("POST", user, "/sessions").json()["id"]
+    page.goto(f"{shared.url}/?user={later}")
+    press(page, "Sessions")
+    expect(page.locator("#own-sessions a")).to_contain_text([MARKUP, "No messages yet"])
+    expect(page.locator("#other-users")).to_contain_text("someone else")
+    page.get_by_role("link", name="slippers").click()
+    expect(page.locator(".mine")).to_have_text(MARKUP)
+
+
+def test_the_user_box_matches_the_page_after_back(page, user):
+    box = page.get_by_label("User", exact=True)
+    # The first time the page stays as it was left, as in the browser's cache of pages.
+    page.route("**/?user=bob", lambda route: route.fulfill(status=204), times=1)
+    for shown in (user, "bob"):
+        box.fill("bob")
+        with page.expect_response("**/?user=bob"):
+            box.press("Enter")
+        expect(box).to_have_value(shown)
+    page.wait_for_url("**/?user=bob")
+    page.go_back()
+    expect(box).to_have_value(user)
+
+
+def test_two_tabs_catch_up_with_each_other(page, shared, user):
+    second = page.context.new_page()
+    second.goto(page.url)
+    said = ["Hi! Yes?", "Oh! No?", "So! Ah?"]  # They give no facts, so the memory looks the same.
+    send(page, said[0])
+    expect(second.locator("#transcript .mine")).to_have_text(said[:1])
+    send(second, said[1])
+    expect(page.locator("#transcript .mine")).to_have_text(said[:2])
+    shared.say(user, said[2])
+    for tab in (page, second):
+        expect(tab.locator(".mine")).to_have_text(said)
+
+
+def test_a_flush_without_a_usable_reply_shows_as_a_failure(page, user, typed):
+    say(page, TEXT)
+    typed.reply = lambda body: "No."
+    press(page, "Flush Profiles")
+    for _ in range(2):
+        expect(page.locator("#status[data-status=error]")).to_contain_text("no usable reply")
+        page.reload()
+    typed.reply = live_reply
+    press(page, "Flush Profiles")
+    expect(page.locator("#profiles .card")).to_have_count(1)
+    expect(page.locator("#status")).to_have_attribute("data-status", "idle")
+
+
+def test_a_refused_connection_is_named_while_it_is_tried_again(page, shared, user, typed):
+    say(page, TEXT)  # An endpoint that has answered gets the whole patience.
+    typed.close()
+    send(page, "I collect stamps.")
+    expect(page.locator("#status[data-status=error]")).to_contain_text(re.compile("refused", re.I))
+    assert shared.state(user)["status"] == "generating_answer"
+    page.locator("#cancel").click()
+    expect(page.locator("#outgoing")).to_contain_text("cancelled")
+
+
+def test_no_failure_flashes_while_a_message_is_sent(page, user):
+    second = page.context.new_page()
+    second.goto(page.url)
+    for tab in (page, second):
+        tab.evaluate("""() => {
+            window.flashes = [];
+            new MutationObserver(() => {
+                const shown = document.body.innerText.match(/No reply yet|not sent/);
+                if (shown) flashes.push(shown[0]);
+            }).observe(document.body, {subtree: true, childList: true});
+            const quick = fetch;  // Each request now outlasts the pause between two polls.
+            window.fetch = (...given) =>
+                new Promise((go) => setTimeout(go, 700)).then(() => quick(...given));
+        }""")
+    send(page, TEXT)
+    for tab in (page, second):
+        expect(tab.locator("#transcript .theirs")).to_have_count(1)
+        assert tab.evaluate("flashes") == []
+
+
+def test_a_saved_key_stays_until_its_box_is_emptied(page, shared, user, typed):
+    for has_key in (True, False):
+        press(page, "Settings")
+        key = page.get_by_label("API key").first
+        expect(key).to_be_enabled()
+        expect(key).not_to_have_value("")
+        if not has_key:
+            key.press("Backspace")
+        press(page, "Save")
+        expect(page.locator("#settings")).to_be_hidden()
+        assert shared.call("GET", user, "/settings").json()["llm"]["has_key"] == has_key
+    say(page, TEXT)
+    assert "sk-mine" not in {request.key for request in typed.requests}
+
+
+def test_an_odd_user_id_works_or_is_refused(page, shared, user, typed):
+    box, spaced = page.get_by_label("User", exact=True), f"{user} "
+    box.fill(".")
+    box.press("Enter")
+    assert "cannot reach" in box.evaluate("box => box.validationMessage") and user in page.url
+    endpoint = {"base_url": typed.url, "model": "mine"}
+    shared.call("PUT", spaced, "/settings", {"llm": endpoint})
+    box.fill(spaced)
+    box.press("Enter")
+    page.wait_for_url(f"**/?user={user}+")
+    say(page, TEXT)
+    assert shared.facts(spaced) and not shared.facts(user)
+    for refused in (".", "..", " "):
+        page.goto(f"{shared.url}/?user={quote(refused)}")
+        expect(page.locator("#status")).to_contain_text(re.compile("cannot reach|cannot be blank"))

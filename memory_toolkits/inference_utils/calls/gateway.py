@@ -194,6 +194,10 @@ class Gateway:
         if busy and (not again or grace < GRACE_SECONDS):
             threading.Thread(target=self._end_requests, args=(grace,), daemon=True).start()
 
+    def trouble(self) -> str | None:
+        """Why a request is being tried again, for whoever is waiting for it."""
+        return next((each.trouble for each in list(self._backends.values()) if each.trouble), None)
+
     def check(self) -> None:
         if self._fault:
             raise type(self._fault)(*self._fault.args)

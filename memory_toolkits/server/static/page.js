@@ -1,71 +1,75 @@
 // Ties the page together: polling, and what the buttons do.
 
-import { call, openUser, userId } from "./api.js";
+import { call, userId } from "./api.js";
 import { byId, counted } from "./dom.js";
 import { clearFailures, keepOnly, newMessage, put, unsent } from "./outbox.js";
 import { drawRecords, selectTab } from "./records.js";
+import "./sessions.js";
 import { loadSettings } from "./settings.js";
 import { describe, showProblem, showStatus } from "./status.js";
 import { drawOutgoing, drawTranscript, loadTranscript, showEarlier } from "./transcript.js";
 
 const POLL_MILLISECONDS = 1200;
+const ARRIVAL_MILLISECONDS = 3000; // For which the server may not know of a message that was sent.
 
 let state = null;
 let offline = null; // Why the state could not be read.
 let lastSeen = "";
 let sending = null; // The key of the message whose reply this page awaits.
 let flushing = false;
-let refreshes = 0;
+let refreshing = Promise.resolve();
 
-function draw() {
-  const activity = sending ? "generating_answer" : flushing ? "updating_memory" : null;
-  const outbox = unsent();
-  // After a reload, the server may still be writing the reply to the last of them.
-  const awaited = sending ?? (state?.status === "generating_answer" && outbox.findLast((each) => each.underWay)?.key);
-  drawOutgoing(outbox.map((each) => ({ ...each, awaited: each.key === awaited })), actions);
-  if (!(state || offline)) return;
-  const [status, text] = offline ? ["offline", offline] : describe(state, activity, outbox.length);
-  showStatus(status, text);
-  byId("send").disabled = Boolean(activity) || status === "generating_answer";
-  byId("cancel").hidden = !(flushing || status === "generating_answer");
-  byId("flush").disabled = status !== "idle" || !state.pending;
+// Another tab may have sent it, or this one before a reload.
+function isAwaited({ key, sentAt }) {
+  if (key === sending) return true;
+  if (!sentAt || offline) return false;
+  return !state || state.answering === key || Date.now() - sentAt < ARRIVAL_MILLISECONDS;
 }
 
-function recover() {
-  showProblem("");
-  clearFailures();
+function draw() {
+  const outbox = unsent().map((each) => ({ ...each, awaited: isAwaited(each) }));
+  drawOutgoing(outbox, actions);
+  if (!(state || offline)) return;
+  const activity = sending ? "generating_answer" : flushing ? "updating_memory" : null;
+  const left = outbox.filter((each) => !each.awaited).length;
+  showStatus(...(offline ? ["offline", offline] : describe(state, activity, left)));
+  const now = offline ? null : state;
+  const isReplying = Boolean(sending) || now?.status === "generating_answer";
+  byId("send").disabled = isReplying;
+  byId("cancel").hidden = !(isReplying || flushing || now?.flushing);
+  byId("flush").disabled = Boolean(activity) || now?.status !== "idle" || !now.pending;
 }
 
 const isTroubled = () => Boolean(offline || state?.status === "error" || state?.lost_keys.length);
 
-async function refresh() {
-  const ticket = ++refreshes;
+async function load(everything) {
   try {
     const fresh = await call("GET");
     const seen = JSON.stringify({ ...fresh, busy_seconds: 0 });
-    const transcript = seen !== lastSeen && (await loadTranscript());
-    if (ticket !== refreshes) return;
+    const transcript = (everything || seen !== lastSeen) && (await loadTranscript());
     const wasTroubled = isTroubled();
     if (offline && !byId("settings").open) loadSettings();
-    [state, offline] = [fresh, null];
-    if (wasTroubled && !isTroubled()) recover();
+    [state, offline, lastSeen] = [fresh, null, seen];
+    if (wasTroubled && !isTroubled()) showProblem("");
     drawRecords(state, actions);
     if (transcript) {
-      lastSeen = seen;
       // The reply may have been stored even though the connection dropped.
       keepOnly(({ key }) => !transcript.messages.some((message) => message.key === key));
       drawTranscript(transcript, actions);
     }
+    for (const each of unsent()) {
+      const failure = each.sentAt && !isAwaited(each) && state.unanswered[each.key];
+      if (failure) put({ ...each, failure, sentAt: null });
+    }
   } catch (error) {
-    if (ticket === refreshes) [offline, lastSeen] = [error.message, ""];
+    [offline, lastSeen] = [error.message, ""];
   }
   draw();
 }
 
-function refreshAll() {
-  lastSeen = "";
-  return refresh();
-}
+// One at a time, so that whoever awaits it sees a state from after their request.
+const refresh = (everything = false) => (refreshing = refreshing.then(() => load(everything)));
+const refreshAll = () => refresh(true);
 
 async function poll() {
   if (!document.hidden) await refresh();
@@ -84,16 +88,15 @@ async function act(method, path) {
 async function send({ key, text, time }) {
   if (byId("send").disabled) return;
   sending = key;
-  put({ key, text, time, underWay: true });
+  put({ key, text, time, sentAt: Date.now() });
   showProblem("");
   draw();
   byId("scroller").scrollTop = byId("scroller").scrollHeight;
   try {
     await call("POST", "/chat", { key, text, time });
-    clearFailures();
   } catch (error) {
-    const failed = { key, text, time, failure: error.message, underWay: error.unanswered };
-    if (unsent().some((each) => each.key === key)) put(failed);
+    const kept = unsent().find((each) => each.key === key);
+    if (kept) put({ ...kept, failure: error.message, sentAt: error.unanswered && kept.sentAt });
   }
   await refreshAll();
   sending = null;
@@ -116,7 +119,8 @@ async function erase(id, question, path, describeMessages = (count) => count > 1
     goes.profiles && `${counted(goes.profiles, "profile")} drawn from it`,
   ].filter(Boolean);
   const rest = also.length ? `This also erases ${new Intl.ListFormat("en").format(also)}.` : "Nothing else goes.";
-  if (confirm(`${question}\n\n${rest}${describeRebuild(goes)}`)) act("DELETE", path);
+  const again = goes.reread ? ` The facts of ${counted(goes.reread, "other message")} are made again without it.` : "";
+  if (confirm(`${question}\n\n${rest}${again}${describeRebuild(goes)}`)) act("DELETE", path);
 }
 
 function describeRebuild({ rebuild, rebuild_usd }) {
@@ -142,22 +146,14 @@ const actions = {
   },
 };
 
-function onSubmit(id, handle) {
-  byId(id).addEventListener("submit", (event) => {
-    event.preventDefault();
-    handle();
-  });
-}
-
-onSubmit("composer", () => {
+byId("composer").addEventListener("submit", (event) => {
+  event.preventDefault();
   const text = byId("text").value.trim();
   if (!text || byId("send").disabled) return;
   // Typing an unsent message again is sending it again, under the same key.
   send(unsent().find((each) => each.text === text) ?? newMessage(text));
   setDraft("");
 });
-onSubmit("switch-user", () => openUser(byId("user").value));
-byId("user").addEventListener("input", () => (byId("switch").hidden = byId("user").value === userId));
 byId("text").addEventListener("input", () => sessionStorage.setItem("draft", byId("text").value));
 byId("text").addEventListener("keydown", (event) => {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -174,11 +170,13 @@ byId("flush").addEventListener("click", async () => {
   flushing = true;
   draw();
   await act("POST", "/flush-profiles");
+  if (state.flush_error) showProblem(""); // The status line has it.
   flushing = false;
   draw();
 });
 byId("settings").addEventListener("saved", () => {
-  recover();
+  showProblem("");
+  clearFailures();
   refreshAll();
 });
 byId("forget-user").addEventListener("click", async () => {
@@ -195,7 +193,7 @@ for (const button of byId("views").children) {
   });
 }
 
-byId("user").value = userId;
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
 byId("text").value = sessionStorage.getItem("draft") ?? "";
 loadSettings();
 poll();

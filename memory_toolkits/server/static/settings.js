@@ -6,14 +6,10 @@ import { byId } from "./dom.js";
 const ROLES = ["llm", "extractor"];
 const OLD_NAME = `speaker:${userId}`; // Where a browser may still hold the name.
 const RELOAD_MILLISECONDS = 1500;
+const KEPT = "••••••••"; // Stands in a key's box, so that emptying the box can remove the key.
 const fields = byId("settings-form").elements;
 
 let reloading = null;
-
-function keyHint(settings, role) {
-  if (settings.lost_keys.includes(role)) return "Enter it again";
-  return settings[role]?.has_key ? "Kept for this URL" : "None";
-}
 
 function show(settings) {
   byId("model").textContent = settings.llm?.model ?? settings.server_models.llm;
@@ -23,7 +19,9 @@ function show(settings) {
     fields[role].disabled = !settings.editable;
     fields[`${role}.base_url`].value = settings[role]?.base_url ?? "";
     Object.assign(fields[`${role}.model`], { value: settings[role]?.model ?? "", placeholder: fallback });
-    Object.assign(fields[`${role}.api_key`], { value: "", placeholder: keyHint(settings, role) });
+    const isLost = settings.lost_keys.includes(role);
+    const value = settings[role]?.has_key && !isLost ? KEPT : "";
+    Object.assign(fields[`${role}.api_key`], { value, placeholder: isLost ? "Enter it again" : "None" });
   }
 }
 
@@ -31,9 +29,9 @@ function typed(role) {
   const [base_url, model, key] = ["base_url", "model", "api_key"].map((name) =>
     fields[`${role}.${name}`].value.trim(),
   );
-  if (!(base_url || model || key)) return null;
+  if (!(base_url || model || (key && key !== KEPT))) return null;
   if (!(base_url && model)) throw new Error("An endpoint needs both a base URL and a model.");
-  return { base_url, model, api_key: key || null };
+  return { base_url, model, api_key: key === KEPT ? null : key };
 }
 
 async function reporting(work) {
@@ -67,16 +65,23 @@ export async function loadSettings() {
 }
 
 async function save(startAfresh) {
-  if (!fields.llm.disabled) {
-    await call("PUT", "/settings", { llm: typed("llm"), extractor: typed("extractor") });
-  }
-  await call("PUT", "/name", { speaker: fields.speaker.value.trim() });
-  if (startAfresh) return openUser((await call("POST", "/sessions")).id);
+  const endpoints = fields.llm.disabled ? null : { llm: typed("llm"), extractor: typed("extractor") };
+  const speaker = fields.speaker.value.trim();
+  if (startAfresh) return openUser((await call("POST", "/sessions", { speaker, endpoints })).id);
+  if (endpoints) await call("PUT", "/settings", endpoints);
+  await call("PUT", "/name", { speaker });
   byId("settings").close();
   byId("settings").dispatchEvent(new Event("saved"));
   await loadSettings();
 }
 
+for (const role of ROLES) {
+  const key = fields[`${role}.api_key`];
+  // The stand-in is replaced whole, and a key does not follow to another address.
+  const dropKept = () => key.value === KEPT && (key.value = "");
+  key.addEventListener("input", () => (key.value = key.value.replaceAll("•", "")));
+  fields[`${role}.base_url`].addEventListener("input", dropKept);
+}
 byId("open-settings").addEventListener("click", () => {
   setReady(false);
   byId("settings").showModal();

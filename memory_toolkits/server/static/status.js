@@ -18,24 +18,28 @@ function describeWork(status, state) {
   return ["Updating memory…", waiting && `${waiting}.`, slow].filter(Boolean).join(" ");
 }
 
-// The status and its text. `activity` is this page's own request, which `state` may not show yet.
+// The status, its text, and whether an idle memory lacks something.
+// `activity` is this page's own request, which `state` may not show yet.
 export function describe(state, activity, unsent) {
   if (state.lost_keys.length) {
     const waiting = state.waiting ? ` ${counted(state.waiting, "message")} waiting.` : "";
     return ["error", `The server has restarted. Enter your API key again in Settings.${waiting}`];
   }
+  if (state.retrying) return ["error", `${state.retrying.replace(/\.$/, "")}. Trying again…`];
   const status = activity ?? state.status;
   if (status !== "idle") return [status, describeWork(status, state)];
+  if (state.flush_error) return ["error", `The flush failed. ${state.flush_error}`];
   const missing = [
     unsent ? `${counted(unsent, "message")} not sent.` : "",
     state.failed.length ? `${counted(state.failed.length, "message")} not remembered.` : "",
   ].join(" ").trim();
   const fallbacks = Object.values(state.fallbacks).reduce((sum, count) => sum + count, 0);
   const improvised = fallbacks ? ` The model gave no usable reply in ${counted(fallbacks, "step")}.` : "";
-  return [status, (missing || "Memory is up to date.") + improvised];
+  return [status, (missing || "Memory is up to date.") + improvised, Boolean(missing || improvised)];
 }
 
-export function showStatus(status, text) {
+export function showStatus(status, text, isLacking = false) {
+  byId("status").classList.toggle("lacking", isLacking);
   byId("status").dataset.status = status;
   if (byId("status").textContent !== text) byId("status").textContent = text;
 }

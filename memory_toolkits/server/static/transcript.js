@@ -26,13 +26,14 @@ function drawSources({ memories, facts, profiles, graph }) {
   );
 }
 
-function drawMessage({ id, side, text, reply, recalled, failed }, actions) {
+function drawMessage({ id, side, text, reply, recalled, failure, redacted }, actions) {
   return html(
     "div",
     { class: "exchange", "data-id": id },
     bubble(side, text, "Forgotten"),
     text && html("p", { class: `erase by-${side}` }, action("Erase…", () => actions.erase({ id, text }), `Erase ${id}`)),
-    failed && html("p", { class: "note" }, "Not remembered: it was set aside."),
+    redacted.length && html("p", { class: "masked quiet" }, `Masked: ${redacted.join(", ")}`),
+    failure && html("p", { class: "note" }, failure),
     reply !== null && bubble("theirs", reply, "Erased with a forgotten message"),
     recalled?.memories.length && drawSources(recalled),
   );
@@ -62,9 +63,10 @@ export async function loadTranscript() {
 }
 
 export function drawTranscript({ messages, earlier }, actions) {
-  const shown = messages.map(({ id, speaker, text, reply, recalled, state }) => {
+  const shown = messages.map(({ id, speaker, text, reply, recalled, state, error, redacted }) => {
     const side = ["assistant", "system"].includes(speaker) ? "theirs" : "mine";
-    return { id, side, text, reply, recalled, failed: state === "failed" };
+    const failure = error && `${state === "failed" ? "Not remembered" : "Not remembered yet"}: ${error}`;
+    return { id, side, text, reply, recalled, failure, redacted };
   });
   const first = earlier + 1 < oldestShown && byId("transcript").firstChild;
   const top = first && first.getBoundingClientRect().top;

@@ -141,6 +141,7 @@ class HttpBackend:
         self._lock = threading.Lock()
         self._failing: set[int] = set()  # Requests that have failed since the last success.
         self._gave_up = False  # On some request, since the last success.
+        self.trouble: str | None = None  # Why a request is being tried again.
         self._last_heard = time.monotonic()
         self._waiting = 0
         self._closed = threading.Event()
@@ -164,7 +165,7 @@ class HttpBackend:
             retry_error_callback=self._give_up,
         )
         reply = retrying(self._try_lines, route, body, attempts, meter)
-        self._gave_up = False
+        self._gave_up, self.trouble = False, None
         self._failing.clear()
         self._limiter.recover()
         return reply
@@ -267,6 +268,7 @@ class HttpBackend:
 
     def _next_delay(self, attempts: _Attempts, state: RetryCallState) -> float:
         retry = _failure(state)
+        self.trouble = f"{retry.line.name} failed for '{self._model}': {retry}"
         if retry.timed_out or retry.fault is Fault.RATE_LIMIT:
             self._limiter.ease_off()
         delay = max(self._backoff(state), retry.after or 0.0)

@@ -131,7 +131,8 @@ class AtomMemStore:
             records.progress.last_turn = None
         message_ids = {each for fact in facts for each in forget_fact(records, fact.id, config)}
         readers = set[str]()
-        if messages.find(database, record_id):
+        message = messages.find(database, record_id)
+        if message and (message.state != "failed" or record_id in self._contexts):
             message_ids.add(record_id)
             readers = (
                 self._readers_of(database, message_ids) if config.context_characters else readers
@@ -142,7 +143,7 @@ class AtomMemStore:
         bereft = {each for fact_id in derived for each in forget_fact(records, fact_id, config)}
         self._new_contexts |= dict.fromkeys(readers, "")
         kept = (messages.find(database, each) for each in bereft - message_ids)
-        turns = [message.as_turn() for message in kept if message and message.text]
+        turns = [each.as_turn() for each in kept if each and each.text]
         texts = [text for f in facts for text in (f.text, *(old.text for old in f.superseded))]
         return Forgotten(
             message_ids,

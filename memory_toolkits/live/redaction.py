@@ -78,8 +78,8 @@ def finders() -> list[tuple[str, Callable[[str], _Spans]]]:
     """The first call names a missing extra."""
     luhn, iban = (import_extra(f"stdnum.{name}", "redact") for name in ("luhn", "iban"))
     import_extra("phonenumbers", "redact")
-    keys = [
-        pattern
+    keys = [  # Starting only where a word does keeps a long word from taking quadratic time.
+        re.compile(f"(?<![A-Za-z0-9])(?:{pattern.pattern})", pattern.flags)
         for module, name in (vendor.split(".") for vendor in _VENDORS)
         for pattern in getattr(
             import_extra(f"detect_secrets.plugins.{module}", "redact"), name

@@ -73,7 +73,7 @@ def test_recall_shows_what_still_waits_and_the_tools_say_what_they_reach(folder,
         } == {
             "remember": (True, False, False),
             "recall": (True, True, False),
-            "forget": (False, False, True),
+            "forget": (True, False, True),
         }
 
     converse(mcp_server(folder, "ada", **SETTINGS, retry_seconds=0.05), talk)

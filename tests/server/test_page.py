@@ -471,7 +471,7 @@ def test_a_flush_without_a_usable_reply_shows_as_a_failure(page, user, typed):
         page.reload()
     typed.reply = live_reply
     press(page, "Flush Profiles")
-    expect(page.locator("#profiles .card")).to_have_count(1)
+    expect(page.locator("#pending")).to_contain_text("0 of 10")
     expect(page.locator("#status")).to_have_attribute("data-status", "idle")
 
 

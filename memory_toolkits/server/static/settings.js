@@ -79,6 +79,7 @@ for (const role of ROLES) {
   const key = fields[`${role}.api_key`];
   // The stand-in is replaced whole, and a key does not follow to another address.
   const dropKept = () => key.value === KEPT && (key.value = "");
+  key.addEventListener("focus", () => key.select());
   key.addEventListener("input", () => (key.value = key.value.replaceAll("•", "")));
   fields[`${role}.base_url`].addEventListener("input", dropKept);
 }

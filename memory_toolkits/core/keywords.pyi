@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 class LiveMemory(TypedDict, total=False, extra_items=Any):  # type: ignore
     memory_type: Any
     rest_seconds: Any
+    redact: Any
     extractor_model: Any
     extractor_base_url: Any
     config_path: Any
@@ -66,6 +67,7 @@ class Backfill(TypedDict, total=False, extra_items=Any):  # type: ignore
     user: Any
     memory_type: Any
     rest_seconds: Any
+    redact: Any
     extractor_model: Any
     extractor_base_url: Any
     config_path: Any
@@ -316,6 +318,7 @@ class MakeQuestions(TypedDict, total=False):
 class McpServer(TypedDict, total=False, extra_items=Any):  # type: ignore
     memory_type: Any
     rest_seconds: Any
+    redact: Any
     extractor_model: Any
     extractor_base_url: Any
     config_path: Any

@@ -512,7 +512,8 @@ def test_a_saved_key_stays_until_its_box_is_emptied(page, shared, user, typed):
         expect(key).to_be_enabled()
         expect(key).not_to_have_value("")
         if not has_key:
-            key.press("Backspace")
+            key.click()
+            page.keyboard.press("Backspace")
         press(page, "Save")
         expect(page.locator("#settings")).to_be_hidden()
         assert shared.call("GET", user, "/settings").json()["llm"]["has_key"] == has_key

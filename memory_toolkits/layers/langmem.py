@@ -7,7 +7,7 @@ import uuid
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -109,17 +109,18 @@ class LangMemStep(LibraryStep):
     def chat(self, route: str, body: Json) -> Json:
         tools = tool_names(body)
         operation = _operation(tools)
+        loss = partial(_unlogged_loss, body, allowed_tools=tools if operation == "query" else None)
         try:
             if operation == "manage":
                 self._count_attempt()
-            reply = self.send(route, body, operation)
+            reply = self.send(route, body, operation, loss)
         except ItemError as error:
             if operation == "repair":  # trustcall gives up on that one memory.
                 self.lose("dropped_memory", str(error))
             else:  # It would add the error to the prompt and try again, dozens of times.
                 self.fail(error)
             raise
-        if problem := _unlogged_loss(body, reply, tools if operation == "query" else None):
+        if problem := loss(reply):
             self.lose("skipped_lookup" if operation == "query" else "dropped_memory", problem)
         return reply
 

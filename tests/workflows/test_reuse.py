@@ -18,7 +18,7 @@ from tests.support.harness import (
     question_lines,
     scripted_replies,
 )
-from tests.support.mock_server import schema_of
+from tests.support.mock_server import prompt_of, schema_of
 from tests.support.served import served
 
 pytestmark = pytest.mark.slow
@@ -119,6 +119,13 @@ def test_built_in_layers_reuse_across_settings_and_folders(edit, paid, server, l
         f"from {base.__module__} import {layer}\n\nclass Mine({layer}):\n    pass\n"
     )
     assert paid("--memory-type", f"my_{layer}:Mine") == []
+    asked = question_lines("runs")[0]["question"]
+    Path(f"cut_{layer}.py").write_text(
+        f"from {base.__module__} import {layer}\n\nclass Cut({layer}):\n"
+        "    def retrieve(self, query, k):\n"
+        f"        return super().retrieve(query, k)[query.text == {asked!r}:]\n"
+    )
+    assert len(paid("--memory-type", f"cut_{layer}:Cut")) in (1, 2)  # An answer, and any verdict.
     if layer == "AtomMem":
         again = paid(*flags, "--set", "variant=no_profile", "--output-dir", "new")
         assert len(again) <= 6 and not {*again} & {*first}
@@ -183,6 +190,32 @@ def test_rejected_replies_are_not_inherited(edit, paid, server):
     assert paid(*NOTES) == []
     whole = [row for row in leaderboard_rows("runs") if row["status"] == "complete"]
     assert [row["usage"]["judge"]["calls"] for row in whole] == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("layer", "library", "words", "bad"),
+    [
+        ("MemZero", "mem0", "Personal Information Organizer", "No JSON"),
+        (
+            "MemZero",
+            "mem0",
+            "smart memory",
+            {"memory": [{"id": "77", "text": "x", "event": "UPDATE"}]},
+        ),
+        ("LangMem", "trustcall", "", "{a call written out as text}"),
+    ],
+)
+def test_replies_that_a_library_rejects_are_not_inherited(paid, server, layer, library, words, bad):
+    pytest.importorskip(library)
+    flags, matches = ["--memory-type", layer, "--retrieval-only"], itertools.count(1)
+    server.reply = lambda body: (
+        bad if words in prompt_of(body) and next(matches) == 2 else scripted_replies(body)
+    )
+    paid(*flags)
+    assert leaderboard_rows("runs")[0]["status"] == "degraded"
+    assert paid(*flags, "--output-dir", "new", "--reuse", "runs")
+    assert leaderboard_rows("new")[0]["status"] == "complete"
+    assert paid(*flags, "--output-dir", "newer", "--reuse", "runs", "--reuse", "new") == []
 
 
 def test_a_rerun_escapes_a_lent_reply_that_breaks_the_layer(edit, paid, server):

@@ -126,11 +126,34 @@ class ChatModel:
             **options,
         )
 
-    def send(self, route: str, body: Json, *, operation: str, key: str = "") -> Json:
-        """One request in the OpenAI format, and its reply unread."""
+    def send(
+        self,
+        route: str,
+        body: Json,
+        *,
+        operation: str,
+        key: str = "",
+        rejects: Callable[[Json], object] | None = None,
+    ) -> Json:
+        """One request in the OpenAI format, and its reply unread.
+
+        A reply that the caller `rejects` is returned if it is this work's own, and never inherited.
+        """
         request = {**body, "model": self.model.id}
         call = self.scope.begin_call(route, request, operation, key, self.model)
-        return self.scope.converse(call, lambda exchange: exchange(request))
+        replies: list[Json] = []
+
+        def talk(exchange: Exchange) -> None:
+            replies.append(exchange(request))
+            if rejects and rejects(replies[-1]):
+                raise ItemError("rejected_reply")
+
+        try:
+            self.scope.converse(call, talk)
+        except ItemError as error:
+            if error.kind != "rejected_reply":
+                raise
+        return replies[-1]
 
     async def ask_async(self, prompt: str, **options: Any) -> Any:
         return await asyncio.to_thread(lambda: self.ask(prompt, **options))

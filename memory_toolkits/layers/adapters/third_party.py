@@ -155,9 +155,11 @@ class LibraryStep(Route):
         """Count a loss, at most one of a kind in a step."""
         self._losses.setdefault(kind, detail[:_DETAIL_LENGTH])
 
-    def send(self, route: str, body: Json, operation: str) -> Json:
+    def send(
+        self, route: str, body: Json, operation: str, rejects: Callable[[Json], object]
+    ) -> Json:
         model = self.model_for(body)
-        reply = model.send(route, body, operation=operation)
+        reply = model.send(route, body, operation=operation, rejects=rejects)
         if body.get("tools") and self._tool_check.observe(model, body, reply):
             self.lose(self.loss_without_tools, "The model could not call tools at the time.")
         return reply

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from memory_toolkits.core.errors import FatalError
@@ -23,6 +24,7 @@ _GRAPH_OPERATIONS = {
     "delete_graph_memory": "graph_delete",
 }
 _USER = re.compile(f"(user_id: )?{USER_ID}")
+_LISTED_ID = re.compile(r"\{'id': '(\d+)', 'text': ")
 _TODAY = re.compile(r"- Today's date is [\d-]+\.")
 _DATE_SECTIONS = re.compile(r"## Observation Date\n\S+\n\n## Current Date\n\S+(?=\n\n# Output:\Z)")
 _NAME_THE_SPEAKER = (
@@ -82,7 +84,7 @@ class Mem0Step(LibraryStep):
                 )
         else:
             operation = "update"
-        reply = self.send(route, body, operation)
+        reply = self.send(route, body, operation, partial(_is_rejected, operation, body))
         message = message_of(reply)
         if not tools:
             if problem := _unlogged_loss(operation, message.get("content") or ""):
@@ -121,12 +123,29 @@ class Mem0Step(LibraryStep):
             )
 
 
-def _unlogged_loss(operation: str, text: str) -> str | None:
-    """What Mem0 will pass over in a reply without a word."""
+def _is_rejected(operation: str, body: Json, reply: Json) -> bool:
+    """Whether Mem0 will drop some of the reply, with a word or without."""
+    message, prompt = message_of(reply), body["messages"][-1]["content"]
+    if body.get("tools"):
+        return bool(_unlogged_graph_loss(operation, prompt, message))
+    if _unlogged_loss(operation, text := message.get("content") or ""):
+        return True
+    if operation != "update":
+        return False
+    changes = (one for one in _json_in(text)["memory"] if one["event"] in ("UPDATE", "DELETE"))
+    return any(one.get("id") not in _LISTED_ID.findall(prompt) for one in changes)
+
+
+def _json_in(text: str) -> Any:
     from mem0.memory.utils import extract_json, remove_code_blocks
 
+    return json.loads(extract_json(remove_code_blocks(text)), strict=False)
+
+
+def _unlogged_loss(operation: str, text: str) -> str | None:
+    """What Mem0 will pass over in a reply without a word."""
     try:
-        reply = json.loads(extract_json(remove_code_blocks(text)), strict=False)
+        reply = _json_in(text)
     except ValueError:
         return f"The {operation} reply is not JSON." if text.strip() else "The reply is empty."
     key = "facts" if operation == "extract" and not is_additive() else "memory"

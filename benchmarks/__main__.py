@@ -21,6 +21,7 @@ from benchmarks.cases.live_memory import live_memory
 from benchmarks.cases.local_answering import local_answering
 from benchmarks.cases.local_embedding import local_embedding
 from benchmarks.cases.look_ups import look_ups
+from benchmarks.cases.prompt_cache import prompt_cache
 from benchmarks.cases.start_up import help_text, rerun
 from benchmarks.cases.whole_runs import answering, naive_rag
 from benchmarks.measure import REPOSITORY, BenchmarkError, in_own_process
@@ -28,6 +29,7 @@ from benchmarks.measure import REPOSITORY, BenchmarkError, in_own_process
 CASES: dict[str, Callable[[Bench], list[Row]]] = {
     "naive-rag": naive_rag,
     "answering": answering,
+    "prompt-cache": prompt_cache,
     "construction": construction,
     "atommem-cpu": atommem_cpu,
     "local-embedding": local_embedding,

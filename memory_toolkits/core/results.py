@@ -64,6 +64,7 @@ class Usage(BaseModel):
     dollars: float | None = None  # None: the price is unknown.
     # These are not written while they are empty, since stored usage is part of fingerprints.
     cache_write_tokens: int = Field(default=0, exclude_if=operator.not_)  # Part of `input_tokens`.
+    dollars_without_cache: float | None = Field(default=None, exclude_if=operator.not_)
     model_name: str | None = Field(default=None, exclude_if=operator.not_)  # If the id says more.
     provider: str | None = Field(default=None, exclude_if=operator.not_)
     service_tier: str | None = Field(default=None, exclude_if=operator.not_)

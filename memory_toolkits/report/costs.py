@@ -21,6 +21,7 @@ class StageUsage:
     estimated: bool
     seconds: float
     dollars: float | None
+    dollars_without_cache: float | None = None
 
     @property
     def tokens(self) -> int:
@@ -40,6 +41,10 @@ def total(amounts: Iterable[float | None]) -> float | None:
 
 def method_dollars(usage: dict[str, StageUsage | None]) -> float | None:
     return total(spent.dollars if (spent := usage[stage]) else None for stage in METHOD_STAGES)
+
+
+def method_dollars_without_cache(usage: dict[str, StageUsage | None]) -> float | None:
+    return total(getattr(usage[stage], "dollars_without_cache", None) for stage in METHOD_STAGES)
 
 
 def method_tokens(usage: dict[str, StageUsage | None]) -> float | None:
@@ -69,11 +74,13 @@ def _mean(repeats: Sequence[StageUsage | None]) -> StageUsage | None:
         return None
     counts = ("calls", "input_tokens", "output_tokens", "embedding_tokens", "cached_input_tokens")
     dollars = total(each.dollars for each in known)
+    uncached = total(each.dollars_without_cache for each in known)
     return StageUsage(
         **{name: round(fmean(getattr(each, name) for each in known)) for name in counts},
         estimated=any(each.estimated for each in known),
         seconds=fmean(each.seconds for each in known),
         dollars=dollars and dollars / len(known),
+        dollars_without_cache=uncached and uncached / len(known),
     )
 
 
@@ -103,6 +110,7 @@ def _add_up(costs: Sequence[StageCost]) -> StageUsage:
         estimated=any(entry.estimated for entry in usage),
         seconds=_wall_time(costs),
         dollars=total(entry.dollars for entry in usage),
+        dollars_without_cache=total(each.dollars_without_cache or each.dollars for each in usage),
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from memory_toolkits.core.results import STAGES
 from memory_toolkits.report import formatting as fmt
-from memory_toolkits.report.costs import StageUsage
+from memory_toolkits.report.costs import StageUsage, method_dollars_without_cache
 from memory_toolkits.report.groups import Group
 from memory_toolkits.report.rows import Row
 from memory_toolkits.scoring.retrieval import CONTEXT_RECALL, RECALL
@@ -196,7 +196,12 @@ def dollars(group: Group) -> Table:
     per_correct = _numbers("Per correct", (row.dollars_per_correct for row in rows), fmt.money)
     note = "The ranking's cost and the cost per correct answer leave out judging."
     judged = group.main.measures == "correctness"
-    return Table("Cost by stage", [*stages, *_filled([per_correct])], note if judged else "")
+    columns, notes = [*stages, *_filled([per_correct])], [note] if judged else []
+    uncached = [method_dollars_without_cache(row.usage) for row in rows]
+    if uncached != [row.dollars for row in rows]:
+        columns.append(_numbers("Without cache", uncached, fmt.money))
+        notes.append("Without cache: the ranking's cost with all input at the plain rate.")
+    return Table("Cost by stage", columns, " ".join(notes))
 
 
 def every_table(group: Group, *, brief: bool = False) -> list[Table]:

@@ -1,11 +1,13 @@
 """Stage three: each question is answered from what its search found."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from memory_toolkits.core.results import StageCost
 from memory_toolkits.inference_utils.calls.chat import ChatModel
+from memory_toolkits.inference_utils.prompt_cache import shared_start
 from memory_toolkits.planning.context import Context, ContextBuilder
 from memory_toolkits.planning.plan import Evaluation
 from memory_toolkits.scoring.rules import Scores
@@ -91,7 +93,8 @@ def _prompted_answers(sheet: Sheet) -> list[Item]:
     window = sheet.runtime.gateway.context_window(model) if model else None
     items = [_fitted(sheet, asked, window) for asked in sheet.searched.questions]
     sheet.costs["answer"] = StageCost()
-    sheet.ask_each("answer", items, partial(_ask, sheet))
+    readers = Counter(_shown(item) for item in items)
+    sheet.ask_each("answer", items, partial(_ask, sheet, readers))
     if cut := sum(item.cut_to_window for item in items):
         sheet.costs["answer"].fallbacks["context_cut_to_window"] = cut
     return items
@@ -116,13 +119,24 @@ def _frame(sheet: Sheet, asked: SearchedQuestion) -> str:
     return sheet.evaluation.prompts.answer_prompt(_CONTEXT, asked.question, is_history=is_history)
 
 
-def _ask(sheet: Sheet, chat: ChatModel, item: Item) -> None:
+def _shown(item: Item) -> int:
+    """Equal for questions with the same context."""
+    return hash((tuple(item.context.shown), item.context.shortened))
+
+
+def _ask(sheet: Sheet, readers: Counter[int], chat: ChatModel, item: Item) -> None:
     question, prompts = item.asked.question, sheet.evaluation.prompts
     item.answer_frame = _frame(sheet, item.asked).split(_CONTEXT)
-    prompt = sheet.contexts.text(item.context).join(item.answer_frame)
+    context = sheet.contexts.text(item.context)
+    prompt, opening = context.join(item.answer_frame), item.answer_frame[0]
+    is_shared = readers[_shown(item)] > 1 and question.query.text not in opening
     options = {
         "max_tokens": sheet.evaluation.max_answer_tokens,
         **prompts.templates["answer"].request,
     }
-    reply = chat.ask(prompt, operation="answer", key=question.id, **options)
+    token = shared_start.set(len(opening + context) if is_shared else 0)
+    try:
+        reply = chat.ask(prompt, operation="answer", key=question.id, **options)
+    finally:
+        shared_start.reset(token)
     item.prediction = prompts.read_answer(question, reply)

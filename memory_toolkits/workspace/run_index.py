@@ -225,6 +225,8 @@ def _assemble(
             for cost in output.result.stages.values():
                 for usage in cost.usage:
                     usage.dollars = prices.dollars(usage)
+                    if usage.cached_input_tokens or usage.cache_write_tokens:
+                        usage.dollars_without_cache = prices.dollars_without_cache(usage)
                     upgrade.remove_secrets(usage)
                     if usage.parameters:
                         known = sent.get(usage.model, {})

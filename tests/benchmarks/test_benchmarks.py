@@ -24,7 +24,7 @@ def test_a_chain_counts_only_calls_that_wait_for_each_other():
 
 @pytest.mark.slow
 def test_the_quick_scale_prints_a_table_whose_checks_hold(tmp_path):
-    cases = ["naive-rag", "construction", "atommem-cpu", "large-file"]
+    cases = ["naive-rag", "construction", "atommem-cpu", "large-file", "prompt-cache"]
     options = ["--quick", "--locomo", sample_path("LoCoMo"), "--cache-dir", tmp_path]
     command = [sys.executable, "-m", "benchmarks", *cases, *options]
     done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True)

@@ -53,7 +53,18 @@ class Request:
 
     @property
     def chat(self):
-        return as_chat(self.body) if self.route == "responses" else self.body
+        chat = as_chat(self.body) if self.route == "responses" else self.body
+        if "messages" not in chat:
+            return chat
+        return chat | {"messages": [*map(unmarked, chat["messages"])]}
+
+
+def unmarked(message):
+    """Parts that only carry a cache mark, as the one text that a model reads."""
+    parts = message.get("content") or None
+    if isinstance(parts, list) and {"prompt_cache_breakpoint", "cache_control"} & {*parts[0]}:
+        return message | {"content": "".join(part["text"] for part in parts)}
+    return message
 
 
 def error_reply(status, message, code=None, **headers):
@@ -64,7 +75,9 @@ def prompt_of(body):
     messages = body.get("messages", body.get("input", ""))
     if isinstance(messages, str):
         return messages
-    return "\n".join(m if isinstance(m, str) else str(m.get("content") or "") for m in messages)
+    return "\n".join(
+        m if isinstance(m, str) else str(unmarked(m).get("content") or "") for m in messages
+    )
 
 
 def schema_of(body):

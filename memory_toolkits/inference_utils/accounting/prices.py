@@ -133,6 +133,10 @@ class PriceTable:
             + usage.output_tokens * price.output
         ) / 1e6
 
+    def dollars_without_cache(self, usage: Usage) -> float | None:
+        plain = usage.model_copy(update={"cached_input_tokens": 0, "cache_write_tokens": 0})
+        return self.dollars(plain)
+
     def total(self, usage: Iterable[Usage]) -> float | None:
         """None if any price is unknown."""
         amounts = [self.dollars(item) for item in usage]

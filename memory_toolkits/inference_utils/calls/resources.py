@@ -10,6 +10,7 @@ from memory_toolkits.inference_utils.accounting.ledger import Ledger
 from memory_toolkits.inference_utils.accounting.prices import PriceTable, read_prices
 from memory_toolkits.inference_utils.calls.limiter import Limiter
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.prompt_cache import PromptCache
 from memory_toolkits.inference_utils.providers.engines import InProcessModels
 from memory_toolkits.inference_utils.providers.openai_compatible.dialect import Dialect
 from memory_toolkits.inference_utils.providers.openai_compatible.transport import Transport
@@ -37,6 +38,7 @@ class Resources:
         self.shared_limit = shared_limit or nullcontext()
         self.in_process = in_process or InProcessModels()
         self.prices = PriceTable(read_prices(settings.prices))
+        self.prompt_cache = PromptCache()
         self.ledger: Ledger | None = None
         self._limit_each_endpoint = limit_each_endpoint
         self._kept: dict[Hashable, Any] = {}

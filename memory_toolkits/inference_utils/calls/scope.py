@@ -5,7 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
@@ -36,6 +36,7 @@ from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_jo
 from memory_toolkits.inference_utils.calls.lending import Lender, Lent
 from memory_toolkits.inference_utils.calls.meter import Meter
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.prompt_cache import cache_style
 from memory_toolkits.inference_utils.replies import make_regular
 from memory_toolkits.inference_utils.secrets import without_secrets
 
@@ -345,7 +346,7 @@ class Scope:
         if self._keep_requests:
             record["request"] = request
         try:
-            with self.paid_request(model, call.route, request) as paid:
+            with self._cached(call, request), self.paid_request(model, call.route, request) as paid:
                 counter = self.gateway.usage_counter(model)
                 usage = chat_usage(request, paid.reply, call.operation, counter)
                 usage = model.book(usage, paid.reply.get("service_tier"))
@@ -371,6 +372,11 @@ class Scope:
         if self._writer:
             self._writer.sync()
         return record
+
+    def _cached(self, call: Call, request: Json) -> AbstractContextManager[None]:
+        if call.route != CHAT or not cache_style(call.model):
+            return nullcontext()
+        return self.gateway.resources.prompt_cache.sending(request, self.check)
 
     def _was_cut(self, model: ModelSpec, request: Json, usage: Usage, meter: Meter) -> bool:
         """Any call that it takes to find out is added to `usage`."""

@@ -101,6 +101,8 @@ def needs_responses(name: str, provider: str | None) -> Literal["any", "tools"] 
 OPENAI_REASONING = re.compile(r"(^|/)(o\d|gpt-[56](?!.*chat))")
 # These think unasked, within the output limit. Any other model is recognised by its first reply.
 THINKING = re.compile(r"(^|/)(gemini-(2\.5|[3-9])|deepseek-(v4|flash|reasoner))")
+# These cache a prompt only up to a breakpoint, and charge for writing it.
+CACHE_BREAKPOINTS = re.compile(r"(openai/)?gpt-([6-9]|5\.[6-9])")
 # A reply that the server broke off.
 INTERRUPTED = ("error", "aborted", "abort", "insufficient_system_resource")
 

@@ -15,6 +15,12 @@ from memory_toolkits.inference_utils.backend import (
     output_limit,
 )
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.prompt_cache import (
+    cache_style,
+    current_prefix,
+    is_cacheable,
+    with_mark,
+)
 from memory_toolkits.inference_utils.providers import presets
 from memory_toolkits.inference_utils.providers.openai_compatible import responses
 from memory_toolkits.inference_utils.providers.presets import QUIRKS, Provider, Quirk
@@ -27,6 +33,7 @@ logger = logging.getLogger(__name__)
 _ALLOWANCES = (8192, 4096, 2048, 512)
 _OPTIONAL = ("top_p", "temperature", "store", "encoding_format")
 _CONTENT = ("model", "messages", "input", "instructions", "tools", "text")
+_CACHE_FIELDS = ("prompt_cache_options", "prompt_cache_key")
 _FORMAT_COMPLAINT = re.compile(r"response.format|schema|json.object|structured output|grammar")
 _ASKS_FOR_RESPONSES = re.compile(r"v1/responses|responses (api|endpoint)")
 _BOUNDS = re.compile(
@@ -52,6 +59,8 @@ class Dialect:
             if provider in quirk.providers and re.search(quirk.models, model.name)
         }
         self._needs_responses = presets.needs_responses(model.name, provider)
+        self._cache_style = cache_style(model)
+        self._has_taken_marks = False
         self._overflows_at = dict.fromkeys(_ALLOWANCES, math.inf)  # The prompt's length.
 
     def goes_to_responses(self, route: str, request: Json) -> bool:
@@ -87,7 +96,8 @@ class Dialect:
             choice = request["tool_choice"]
             tool = "a tool" if choice == "required" else f"the tool {choice['function']['name']}"
             body["messages"] = _with_rule(body["messages"], f"You must reply by calling {tool}.")
-        return self._with_format(body)
+        body = self._with_format(body)
+        return self._with_cache_marks(body) if self._marks(request) else body
 
     def learn_from_refusal(
         self, route: str, request: Json, sent: Json, complaint: str, *, overflow: bool
@@ -111,6 +121,7 @@ class Dialect:
 
     def learn_from_reply(self, reply: Json) -> None:
         self.has_answered = True
+        self._has_taken_marks |= current_prefix.get() is not None
         usage = reply.get("usage") or {}
         details = usage.get("completion_tokens_details") or {}
         for choice in reply.get("choices") or ():
@@ -142,6 +153,8 @@ class Dialect:
         ):
             has_bounds = _without_bounds(sent["response_format"]) != sent["response_format"]
             refused = "schema bounds" if has_bounds else kind
+        elif not refused and self._marks(request):  # A proxy may not say what it dislikes.
+            refused = "cache marks" if "cache" in complaint or not self._has_taken_marks else None
         if refused and refused not in self._refused:
             self._refused.add(refused)
             logger.info("The server refuses %s for %s; going on without.", refused, self._name)
@@ -162,6 +175,22 @@ class Dialect:
             if allowance >= given > 0:
                 self._overflows_at[allowance] = min(self._overflows_at[allowance], length)
 
+    def _marks(self, request: Json) -> bool:
+        is_marked = self._cache_style == "breakpoint" or (
+            self._cache_style == "cache_control" and current_prefix.get() is not None
+        )
+        return is_marked and "cache marks" not in self._refused and is_cacheable(request)
+
+    def _with_cache_marks(self, body: Json) -> Json:
+        mark: Json = {"cache_control": {"type": "ephemeral"}}
+        prefix = current_prefix.get()
+        if self._cache_style == "breakpoint":
+            mark = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+            # Otherwise each whole prompt is written, at a surcharge, and never read.
+            body["prompt_cache_options"] = {"mode": "explicit"}
+            body |= {"prompt_cache_key": prefix.key} if prefix else {}
+        return body | {"messages": with_mark(body["messages"], prefix, mark)} if prefix else body
+
     def _with_format(self, body: Json) -> Json:
         if _format_of(body) == "json_schema" and "json_schema" in self._refused:
             schema = to_json(body["response_format"]["json_schema"].get("schema")).decode()
@@ -177,7 +206,8 @@ class Dialect:
 
 def parameters_sent(request: Json, sent: Json) -> dict[str, list[Any]]:
     """For the results. None stands for a parameter that was asked for and left out."""
-    shown = {name: sent.get(name) for name in request | sent if name not in _CONTENT}
+    left_out = {*_CONTENT, *_CACHE_FIELDS}
+    shown = {name: sent.get(name) for name in request | sent if name not in left_out}
     if sent.keys() & {"max_completion_tokens", "max_output_tokens"}:
         shown.pop("max_tokens", None)
     if kind := _format_of(sent):

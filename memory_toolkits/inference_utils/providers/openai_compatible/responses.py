@@ -93,7 +93,7 @@ def _items(message: Json) -> list[Json]:
     if role == "tool":
         result = {"call_id": message["tool_call_id"], "output": text_of(content)}
         return [{"type": "function_call_output", **result}]
-    is_mixed = role == "user" and isinstance(content, list)
+    is_mixed = role != "assistant" and isinstance(content, list)
     content = list(map(_part, message["content"])) if is_mixed else text_of(content)
     calls = [
         {"type": "function_call", "call_id": call["id"], **call["function"]}

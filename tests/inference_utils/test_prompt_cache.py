@@ -1,0 +1,114 @@
+import json
+import random
+
+import pytest
+
+import memory_toolkits
+from memory_toolkits.inference_utils.calls.chat import ChatModel
+from memory_toolkits.inference_utils.calls.gateway import Gateway
+from memory_toolkits.inference_utils.calls.scope import Scope
+from memory_toolkits.inference_utils.models import Models, ModelTable
+from memory_toolkits.inference_utils.prompt_cache import PromptCache, with_mark
+from memory_toolkits.inference_utils.threads import parallel_map
+from tests.support.harness import leaderboard_rows
+from tests.support.mock_server import error_reply
+from tests.support.prompt_cache import CachingReplies
+
+RULES = "".join(f"Rule {n}: keep the harbour log tidy.\n" for n in range(200))
+TOOLS = [{"type": "function", "function": {"name": "note", "parameters": {}}}]
+
+
+@pytest.fixture
+def open_chat(request, server, monkeypatch):
+    def open_chat(name="gpt-6-luna", provider=None, journal=None):
+        monkeypatch.setenv("OPENROUTER_API_KEY", "sk-of-the-provider")
+        request.addfinalizer((gateway := Gateway()).close)
+        table = ModelTable(provider=provider, base_url=server.url)
+        scope = Scope(gateway, journal=journal)
+        request.addfinalizer(lambda: scope.__exit__(None, None, None))
+        return ChatModel(scope, Models.read({name: table}).resolve(name))
+
+    return open_chat
+
+
+def send(chat, number, **more):
+    messages = [
+        {"role": "system", "content": RULES},
+        {"role": "user", "content": f"Entry {number}"},
+    ]
+    return chat.send("chat/completions", {"messages": messages, **more}, operation="test")
+
+
+@pytest.mark.parametrize("more", [{}, {"tools": TOOLS}])
+def test_fixed_instructions_are_written_once_and_then_read(open_chat, server, tmp_path, more):
+    server.intercept, server.latency = CachingReplies(), 0.05
+    chat = open_chat(journal=tmp_path)
+    parallel_map(lambda number: send(chat, number, **more), range(8), 8)
+    details = [request.usage["prompt_tokens_details"] for request in server.chats]
+    assert sum(bool(each["cache_write_tokens"]) for each in details) == 1
+    assert sum(bool(each["cached_tokens"]) for each in details) == 6
+    assert {request.prompt for request in server.chats} == {f"{RULES}\nEntry {n}" for n in range(8)}
+    assert "cache" not in str(chat.scope.usage()[0].parameters)
+    again = open_chat(journal=tmp_path)  # In another order, other requests would get the marks.
+    assert all(send(again, n, **more) for n in reversed(range(8))) and len(server.chats) == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "provider", "marks"),
+    [
+        ("gpt-4o-mini", None, set()),
+        ("gpt-6-luna", "vllm", set()),
+        ("anthropic/claude-sonnet-4.5", "openrouter", {"cache_control"}),
+        ("openai/gpt-5.6", "openrouter", {"prompt_cache_breakpoint"}),
+    ],
+)
+def test_each_provider_gets_its_own_mark(open_chat, server, name, provider, marks):
+    chat = open_chat(name, provider)
+    send(chat, 1), send(chat, 2)
+    sent = json.dumps(server.chats[-1].body)
+    assert {mark for mark in ("cache_control", "prompt_cache_breakpoint") if mark in sent} == marks
+
+
+@pytest.mark.parametrize("refused", ["prompt_cache_options", "prompt_cache_breakpoint"])
+def test_a_server_that_refuses_marks_is_asked_without(open_chat, server, refused):
+    refusal = error_reply(400, "Invalid body")
+    server.intercept = lambda request: refusal if refused in str(request.body) else None
+    chat = open_chat()
+    assert all(send(chat, number) for number in range(4)) and len(server.chats) == 5
+
+
+def test_a_mark_never_changes_the_text_or_leaves_a_blank_part():
+    chance, cache, marked = random.Random(3), PromptCache(), 0
+    for number in range(200):
+        start = f"\n{number // 4}\n\n{RULES}"
+        text = start + "".join(chance.choices(["a", " ", "\n", "é\n\n"], k=chance.randrange(6)))
+        request = {"messages": [{"role": "user", "content": text}]}
+        if prefix := cache.prefix_of(request):
+            marked += 1
+            parts = [p["text"] for p in with_mark(request["messages"], prefix, {})[0]["content"]]
+            assert "".join(parts) == text and all(map(str.strip, parts))
+    assert marked == 150
+
+
+@pytest.fixture
+def long_history(server, tmp_path):
+    turns = [{"speaker": "Ana", "text": f"Crate {n} holds ropes and lanterns."} for n in range(900)]
+    asked = [{"question": f"What is in crate {n}?", "answer": "ropes"} for n in range(20)]
+    (path := tmp_path / "a.jsonl").write_text(
+        json.dumps({"turns": turns, "questions": asked, "id": "a"})
+    )
+    server.intercept, server.latency = CachingReplies(), 0.02
+    return {
+        "memory_type": "FullContext", "dataset_type": "JSONL", "dataset_path": path,
+        "llm_model": "gpt-6-luna", "output_dir": tmp_path / "runs",
+    }  # fmt: skip
+
+
+def test_a_history_is_written_once_and_priced_with_and_without_the_cache(long_history, server):
+    memory_toolkits.run(**long_history)
+    used = leaderboard_rows(long_history["output_dir"])[0]["usage"]["answer"]
+    read, output = used["cached_input_tokens"], used["output_tokens"] * 0.5
+    assert read > 0.93 * used["input_tokens"]
+    paid = (used["input_tokens"] - read * 20 / 19) * 0.1 + read / 19 * 0.125 + read * 0.01
+    assert used["dollars"] * 1e6 == pytest.approx(paid + output)
+    assert used["dollars_without_cache"] * 1e6 == pytest.approx(used["input_tokens"] * 0.1 + output)

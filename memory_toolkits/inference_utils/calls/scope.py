@@ -36,7 +36,7 @@ from memory_toolkits.inference_utils.calls.journal import JournalWriter, read_jo
 from memory_toolkits.inference_utils.calls.lending import Lender, Lent
 from memory_toolkits.inference_utils.calls.meter import Meter
 from memory_toolkits.inference_utils.model_spec import ModelSpec
-from memory_toolkits.inference_utils.prompt_cache import cache_style
+from memory_toolkits.inference_utils.prompt_cache import cache_style, current_prefix
 from memory_toolkits.inference_utils.replies import make_regular
 from memory_toolkits.inference_utils.secrets import without_secrets
 
@@ -382,6 +382,7 @@ class Scope:
         """Any call that it takes to find out is added to `usage`."""
 
         def count_on_server(text: str) -> int:
+            current_prefix.set(None)  # It is the request's, and does not fit a probe.
             messages = [{"role": "user", "content": text}]
             probe = {"model": model.id, "messages": messages, "max_tokens": 1}
             try:

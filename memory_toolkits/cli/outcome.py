@@ -117,6 +117,7 @@ def _show_forecast(plan: CommandPlan[ResultT]) -> int:
     Console().print(table)
     if any(each.usage is None for each in estimates):
         say(_NO_FORECAST)
+    _say_what_is_guessed(estimates)
     if reused := [item for each in every for item in each.reused]:
         say(f"That is what remains to pay. It would reuse {amount(reused, gateway.prices)}.")
     if disk_bytes := sum(each.disk_bytes for each in every):
@@ -128,6 +129,17 @@ def _show_forecast(plan: CommandPlan[ResultT]) -> int:
         "No request was sent.",
     )
     return 0
+
+
+def _say_what_is_guessed(estimates: Sequence[Estimate]) -> None:
+    cached = sum(item.cached_input_tokens for each in estimates for item in each.usage or ())
+    reasoning = sum(each.reasoning_tokens for each in estimates)
+    guesses = [f"that {cached:,} input tokens are read from a prompt cache"] if cached else []
+    guesses += [f"that reasoning adds {reasoning:,} tokens to the output"] if reasoning else []
+    spans = [each.dollars_range for each in estimates if each.dollars_range]
+    low, high = (sum(span[end] for span in spans) for end in (0, 1))
+    if guesses and len(spans) == len(estimates) and low < high:
+        say(f"The dollars assume {', and '.join(guesses)}. Expect ${low:,.4f} to ${high:,.4f}.")
 
 
 def _figures(estimates: Sequence[Estimate]) -> list[str]:

@@ -1,5 +1,6 @@
 """Estimates for `--dry-run`, and what work would use if none of it had been done."""
 
+import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,6 +12,8 @@ from memory_toolkits.core.types import Question, Trajectory
 from memory_toolkits.inference_utils.accounting.usage import Tally
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.prompt_cache import SHORTEST_CACHED_TOKENS, cache_style
+from memory_toolkits.inference_utils.providers.presets import OPENAI_REASONING, THINKING
 from memory_toolkits.layers.interface.config import LayerConfig
 from memory_toolkits.layers.interface.forecast import Workload
 from memory_toolkits.planning.plan import Evaluation, Search
@@ -19,6 +22,14 @@ from memory_toolkits.planning.plan import Evaluation, Search
 _VERDICT_TOKENS = 8
 _TEMPLATE_TOKENS = 7
 _BYTES_A_TOKEN, _BYTES_AROUND_A_CALL = 4.5, 1300
+# Guesses at a call's hidden reasoning, by effort: the fewest, typical and most tokens.
+_REASONING = {
+    "none": (0, 0, 0),
+    "minimal": (0, 10, 50),
+    "low": (0, 100, 400),
+    "medium": (30, 300, 1500),
+    "high": (100, 1000, 4000),
+}
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,9 @@ class Estimate:
     dollars: float | None
     disk_bytes: int = 0  # Rough, and of construction, which writes nearly all of it.
     reused: list[Usage] = field(default_factory=list)  # Finished work and recorded replies.
+    reasoning_tokens: int = 0  # A guess, which is in `dollars` and not in `usage`.
+    # From little reasoning with the cache at work, to much reasoning with no read of it.
+    dollars_range: tuple[float, float] | None = None
 
 
 class Estimates:
@@ -59,8 +73,14 @@ class Estimates:
                 tally.add(item)
 
     def add_question(
-        self, label: str, evaluation: Evaluation, question: Question, context_tokens: int | None
+        self,
+        label: str,
+        evaluation: Evaluation,
+        question: Question,
+        context_tokens: int | None,
+        cache_use: str | None = None,
     ) -> None:
+        """`cache_use` is the field of `Usage` that counts a context which others share."""
         qa_model, prompts = evaluation.qa_model, evaluation.prompts
         if not qa_model:
             return
@@ -71,8 +91,11 @@ class Estimates:
         else:
             limits = (evaluation.context_budget, self._gateway.context_window(qa_model))
             read = min([context_tokens, *filter(None, limits)])
-            read += count(prompts.answer_prompt("", question))
-            self.add(label, "answer", [_call(qa_model, "answer", read, answer)])
+            frame = count(prompts.answer_prompt("", question))
+            call = _call(qa_model, "answer", read + frame, answer)
+            if cache_use and read >= SHORTEST_CACHED_TOKENS and cache_style(qa_model):
+                setattr(call, cache_use, read)
+            self.add(label, "answer", [call])
         self.add_judging(label, evaluation, question, textwrap.fill("word " * answer, 150))
 
     def add_judging(
@@ -89,10 +112,35 @@ class Estimates:
         estimates = []
         for (label, stage), tally in self._tallies.items():
             usage = tally.totals() if tally else None
-            dollars = None if usage is None else self._gateway.prices.total(usage)
+            low, dollars, high = (
+                None if usage is None else self._gateway.prices.total(_guessed(usage, case))
+                for case in range(3)
+            )
+            span = None if low is None or high is None else (low, high)
+            reasoning = sum(each.calls * _reasoning(each)[1] for each in usage or ())
             disk, reused = self._disk[label, stage], self._reused[label, stage].totals()
-            estimates.append(Estimate(label, stage, usage, dollars, disk, reused))
+            estimates.append(Estimate(label, stage, usage, dollars, disk, reused, reasoning, span))
         return estimates
+
+
+def _reasoning(usage: Usage) -> tuple[int, int, int]:
+    """Usage with parameters stems from a recorded reply, whose output has its reasoning."""
+    effort = re.search(r'reasoning_effort="(\w+)"', usage.model)
+    if usage.parameters or not (
+        effort or OPENAI_REASONING.search(usage.name) or THINKING.search(usage.name)
+    ):
+        return _REASONING["none"]
+    return _REASONING.get(effort[1] if effort else "medium", _REASONING["high"])
+
+
+def _guessed(usage: Iterable[Usage], case: int) -> Iterator[Usage]:
+    """In the cheapest (0), typical (1) or dearest (2) case."""
+    for each in usage:
+        guess = {"output_tokens": each.output_tokens + each.calls * _reasoning(each)[case]}
+        if case == 2:
+            written = each.cache_write_tokens + each.cached_input_tokens
+            guess |= {"cached_input_tokens": 0, "cache_write_tokens": written}
+        yield each.model_copy(update=guess)
 
 
 def _call(model: ModelSpec, operation: str, read: int, written: int) -> Usage:
@@ -106,7 +154,10 @@ def booked(usage: Iterable[Usage], config: LayerConfig) -> Iterator[Usage]:
     """A layer's forecast names its models as its settings do."""
     embedder = config.embedder_spec()
     for each in usage:
-        yield (embedder if each.model == embedder.id else config.chat_spec(each.model)).book(each)
+        model = embedder if each.model == embedder.id else config.chat_spec(each.model)
+        if not cache_style(model):
+            each = each.model_copy(update={"cached_input_tokens": 0, "cache_write_tokens": 0})
+        yield model.book(each)
 
 
 def _workload(trajectory: Trajectory, search: Search, count: Callable[[str], int]) -> Workload:
@@ -143,8 +194,16 @@ def forecast_search(
         estimates.add(label, "search", booked(known.search, config) if known else None)
     is_prompted = not search.own_answers  # A layer's own answers have no forecast.
     context_tokens = forecast.context_tokens if forecast and is_prompted else None
-    for evaluation, question in product(evaluations, search.questions(trajectory)):
-        estimates.add_question(label, evaluation, question, context_tokens)
+    siblings = defaultdict(list)
+    for question in search.questions(trajectory):
+        siblings[question.after_turn].append(question)
+    for evaluation, questions in product(evaluations, siblings.values()):
+        is_shared = forecast and forecast.same_context and len(questions) > 1
+        for number, question in enumerate(questions):
+            use = "cached_input_tokens" if number else "cache_write_tokens"
+            estimates.add_question(
+                label, evaluation, question, context_tokens, use if is_shared else None
+            )
     return estimates.totals()
 
 

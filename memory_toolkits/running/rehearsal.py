@@ -22,13 +22,20 @@ from memory_toolkits.core.errors import ItemError, MemtkError, PluginError
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.storage import safe_name, to_json
 from memory_toolkits.core.types import Trajectory
-from memory_toolkits.inference_utils.accounting.usage import Tally, chat_usage, less, scaled
+from memory_toolkits.inference_utils.accounting.usage import (
+    Tally,
+    chat_usage,
+    less,
+    prompt_text,
+    scaled,
+)
 from memory_toolkits.inference_utils.backend import CHAT, Json
 from memory_toolkits.inference_utils.calls.embedding_cache import Embedding
 from memory_toolkits.inference_utils.calls.gateway import Gateway
 from memory_toolkits.inference_utils.calls.journal import read_journal
 from memory_toolkits.inference_utils.calls.scope import Call, Scope
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.prompt_cache import cache_style
 from memory_toolkits.layers.open_memory import OpenMemory
 from memory_toolkits.planning.experiment import Experiment
 from memory_toolkits.planning.forecast import Estimate, Estimates, forecast_search
@@ -50,7 +57,7 @@ _DIMENSIONS = 384
 _LAYERS_STAGES = ("construction", "search")
 
 BASIS = (
-    "Finished work and recorded replies are subtracted; providers' cache discounts are not. A "
+    "Finished work, recorded replies and the expected reads of a prompt cache are allowed for. A "
     "layer with recorded work, or with no forecast of its own, was probed: its code ran here, and "
     "each new request got a recorded reply of the same kind, or else a placeholder of "
     f"{_PLACEHOLDER_WORDS} words. Beyond {_HISTORIES_PROBED} new histories, the probe is scaled."
@@ -104,6 +111,15 @@ class _StandInScope(Scope):
             usage = model.book(chat_usage(request, reply | {"usage": {}}, call.operation, counter))
             if sample:
                 usage.output_tokens = sample["usage"].get("output_tokens", 0)
+                usage.parameters = sample["usage"].get("parameters", {})
+            cache = self.gateway.resources.prompt_cache
+            if cache_style(model) and (prefix := cache.prefix_of(request)):
+                share = min(prefix.characters / max(len(prompt_text(request)), 1), 1)
+                use = (
+                    "cached_input_tokens" if prefix.key in runtime.cached else "cache_write_tokens"
+                )
+                setattr(usage, use, round(share * usage.input_tokens))
+                runtime.cached.add(prefix.key)
             runtime.count.unpaid[self._stage].add(usage)
             record["usage"] = usage.model_dump(exclude_defaults=True)
         self._append(record)
@@ -162,6 +178,7 @@ class _Rehearsal(Runtime):
         reused = [self._real, *reused_workspaces(settings.reuse)]
         super().__init__(Workspace(scratch), gateway, Progress(), reused=reused)
         self.count, self.answer_words = _Count(), _PLACEHOLDER_WORDS
+        self.cached: set[str] = set()  # The prompts' starts that a provider would hold.
         self._layer = ""
         self._samples: dict[str, dict[tuple[str, str], Iterator[Json]]] = {}
 

@@ -112,3 +112,31 @@ def test_a_history_is_written_once_and_priced_with_and_without_the_cache(long_hi
     paid = (used["input_tokens"] - read * 20 / 19) * 0.1 + read / 19 * 0.125 + read * 0.01
     assert used["dollars"] * 1e6 == pytest.approx(paid + output)
     assert used["dollars_without_cache"] * 1e6 == pytest.approx(used["input_tokens"] * 0.1 + output)
+
+
+def test_a_dry_run_foresees_the_cache_and_gives_a_range(long_history, memtk):
+    def answering(**parameters):
+        models = {"gpt-6-luna": {"parameters": parameters}}
+        return next(
+            e
+            for e in memory_toolkits.estimate(**long_history, models=models)
+            if e.stage == "answer"
+        )
+
+    plain, reasoning = answering(reasoning_effort="none"), answering()
+    assert plain.usage[0].cached_input_tokens > 0.9 * plain.usage[0].input_tokens
+    assert plain.dollars_range[0] == plain.dollars < plain.dollars_range[1] / 5
+    assert (plain.reasoning_tokens, reasoning.reasoning_tokens) == (0, 20 * 300)
+    assert reasoning.dollars == pytest.approx(plain.dollars + 6000 * 0.5 / 1e6)
+    flags = (f"--{name.replace('_', '-')}={value}" for name, value in long_history.items())
+    assert "from a prompt cache" in " ".join(memtk("run", *flags, "--dry-run")[1].split())
+
+
+def test_the_cap_holds_when_every_prompt_is_written(long_history, server):
+    def write_all(request):
+        return CachingReplies()(request)
+
+    server.intercept = write_all
+    with pytest.raises(memory_toolkits.MemtkError, match="spend cap"):
+        memory_toolkits.run(**long_history, max_cost=0.012)
+    assert 0 < sum(r.usage["prompt_tokens"] * 0.125 for r in server.chats) / 1e6 <= 0.012

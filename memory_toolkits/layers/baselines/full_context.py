@@ -58,4 +58,5 @@ class FullContext(TurnStore[FullContextConfig]):
 
     @classmethod
     def forecast(cls, config: FullContextConfig, workload: Workload) -> Forecast:
-        return Forecast(min(workload.turn_tokens + len(workload.turns), config.context_window))
+        tokens = min(workload.turn_tokens + len(workload.turns), config.context_window)
+        return Forecast(tokens, same_context=True)

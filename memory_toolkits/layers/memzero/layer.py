@@ -288,6 +288,7 @@ _EXTRACT_PROMPT, _UPDATE_PROMPT, _ADDITIVE_PROMPT = 900, 1520, 7700
 _ENTITIES_PROMPT, _RELATIONS_PROMPT, _DELETE_PROMPT = 210, 380, 570
 _FACT, _RELATION, _ENTRY = 16, 10, 32  # An entry is a fact with its id and event, as JSON.
 _SHOWN_FACT = 34
+_UPDATE_RULES = 1150  # The start of the update prompt, before the stored facts.
 _FACTS_PER_TOKEN = 1 / 30
 _NEIGHBOURS, _RELATIONS_SEEN, _RECENT_MESSAGE = 10, 60, 80
 
@@ -327,8 +328,9 @@ def _forecast(config: MemZeroConfig, workload: Workload) -> Forecast:
         search.append(
             chat_usage(config.llm_model, "graph_entities", asked, prompts, asked * _ENTRY)
         )
+    fixed = {"extract": _ADDITIVE_PROMPT} if is_additive() else {"update": _UPDATE_RULES}
     construction = [
-        chat_usage(config.llm_model, operation, adds, *tokens)
+        chat_usage(config.llm_model, operation, adds, *tokens, fixed.get(operation, 0))
         for operation, tokens in calls.items()
     ]
     return Forecast(context, [*construction, embedding_usage(config, embedded)], search)

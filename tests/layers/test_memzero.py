@@ -222,6 +222,11 @@ def test_2x_is_dated_by_the_conversation_and_remembers_recent_turns(make_layer, 
     assert losses(built) == losses(loaded) == []
 
 
+def test_instructions_reach_the_extraction_beside_the_date(make_layer, server):
+    make_layer(MemZero, custom_instructions="Keep {colours}.").add_message(TURNS[0])
+    assert "Keep {colours}." in server.chats[0].prompt and "2021-03-01" in server.chats[0].prompt
+
+
 def related(*triples):
     keys = ("source", "relationship", "destination")
     return "establish_relationships", {

@@ -26,7 +26,10 @@ _GRAPH_OPERATIONS = {
 _USER = re.compile(f"(user_id: )?{USER_ID}")
 _LISTED_ID = re.compile(r"\{'id': '(\d+)', 'text': ")
 _TODAY = re.compile(r"- Today's date is [\d-]+\.")
-_DATE_SECTIONS = re.compile(r"## Observation Date\n\S+\n\n## Current Date\n\S+(?=\n\n# Output:\Z)")
+_DATE_SECTIONS = re.compile(
+    r"## Observation Date\n\S+\n\n## Current Date\n\S+"
+    r"(?=\n\n(# Output:\Z|## Custom Instructions\n))"
+)
 _NAME_THE_SPEAKER = (
     "- A message begins with its time and its speaker. Name the speaker in each fact."
 )

@@ -203,6 +203,7 @@ def test_rejected_replies_are_not_inherited(edit, paid, server):
             {"memory": [{"id": "77", "text": "x", "event": "UPDATE"}]},
         ),
         ("LangMem", "trustcall", "", "{a call written out as text}"),
+        ("MemGPT", "json", "", "No call"),
     ],
 )
 def test_replies_that_a_library_rejects_are_not_inherited(paid, server, layer, library, words, bad):

@@ -65,16 +65,20 @@ def ask_for_calls(
         "max_tokens": max_tokens,
         "temperature": 0.0,
     }
-    reply = llm.send(CHAT, request, operation=operation)
+    reply = llm.send(CHAT, request, operation=operation, rejects=lambda each: not _calls_in(each))
     text, cut_off = read_reply(reply)
-    calls = reply["choices"][0]["message"].get("tool_calls")
-    if calls and isinstance(calls, list):
+    if calls := _calls_in(reply):
         found = (call.get("function") if isinstance(call, dict) else None for call in calls)
         functions = (each if isinstance(each, dict) else {} for each in found)
         return [(str(each.get("name"))[:80], each.get("arguments")) for each in functions]
     if cut_off:
         raise ItemError("cut_off", f"no tool call within {max_tokens} tokens")
     raise ItemError("no_tool_call", text[:200])
+
+
+def _calls_in(reply: Json) -> list[Any]:
+    calls = reply["choices"][0]["message"].get("tool_calls")
+    return calls if isinstance(calls, list) else []
 
 
 def parse_call(tools: Sequence[type[ToolT]], name: str, arguments: Any) -> ToolT:

@@ -51,12 +51,16 @@ class HindsightConfig(OutsideConfig):
         return True
 
 
+def _has_no_facts(reply: Json) -> bool:
+    return not re.search('"(facts|action)"', message_of(reply).get("content") or "")
+
+
 class _Route(Route):
     def chat(self, route: str, body: Json) -> Json:
         is_extraction = "fact_type" in str(body["messages"][0]["content"])
         operation = "extract" if is_extraction else "consolidate"
-        reply = self.services.llm.send(route, body, operation=operation)
-        if not re.search('"(facts|action)"', message_of(reply).get("content") or ""):
+        reply = self.services.llm.send(route, body, operation=operation, rejects=_has_no_facts)
+        if _has_no_facts(reply):
             self.services.record_fallback(
                 "unusable_reply", detail=f"One to {operation} has no facts."
             )

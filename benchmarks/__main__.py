@@ -13,6 +13,7 @@ from pathlib import Path
 
 from benchmarks.bench import Bench, Row
 from benchmarks.cases.atommem_cpu import atommem_cpu
+from benchmarks.cases.checkpoints import checkpoints
 from benchmarks.cases.construction import construction
 from benchmarks.cases.hybrid_build import hybrid_build
 from benchmarks.cases.large_file import large_file
@@ -32,6 +33,7 @@ CASES: dict[str, Callable[[Bench], list[Row]]] = {
     "prompt-cache": prompt_cache,
     "construction": construction,
     "atommem-cpu": atommem_cpu,
+    "checkpoints": checkpoints,
     "local-embedding": local_embedding,
     "local-answering": local_answering,
     "hybrid-build": hybrid_build,

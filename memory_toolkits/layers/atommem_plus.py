@@ -39,6 +39,7 @@ class AtomMemPlus(TurnRanker[AtomMemPlusConfig]):
     config_class = AtomMemPlusConfig
     version = f"{TurnRanker.version}.2"  # That of the ranking, then that of the extraction.
     supports_checkpoints = True  # Its `finish` only checks.
+    lends_memory = True
 
     def __init__(self, config: AtomMemPlusConfig, services: Services) -> None:
         super().__init__(config, services)

@@ -3,7 +3,8 @@
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -25,11 +26,19 @@ from memory_toolkits.layers.interface.services import Services
 class OpenMemory:
     """One history's memory, from `open_memory`. Its methods block, even for an async layer."""
 
-    def __init__(self, layer: MemoryLayer[Any], services: Services) -> None:
+    def __init__(
+        self,
+        layer: MemoryLayer[Any],
+        services: Services,
+        open_another: Callable[..., AbstractContextManager["OpenMemory"]],
+    ) -> None:
+        self._open_another = open_another
         self.layer, self.services, self.scope = layer, services, services.scope
 
-    def add(self, turns: Sequence[Turn]) -> None:
+    def add(self, turns: Sequence[Turn], *, to_checkpoint: bool = False) -> None:
+        self.services.is_lent_next = to_checkpoint and self.layer.lends_memory
         self.layer.add_messages(turns)
+        self.services.is_lent_next = False
 
     def save(self, folder: Path, *, at_checkpoint: bool = False) -> None:
         """Complete any deferred work, and replace `folder` with the memory."""
@@ -42,6 +51,24 @@ class OpenMemory:
 
     def load(self, folder: Path) -> None:
         self.layer.load_memory(folder)
+
+    @contextmanager
+    def lent(self) -> Iterator["OpenMemory"]:
+        """The memory as if the history ended here, to `borrow` from. It needs `lends_memory`.
+
+        Deferred work is done by another instance, so this one goes on as if nobody had asked.
+        """
+        scope, services = self.scope.branch(), self.services
+        with self._open_another(scope, services.trajectory_id, prefixes=services.prefixes) as ended:
+            ended.services.fallbacks += services.fallbacks
+            ended.services.at_checkpoint = True
+            ended.borrow(self)
+            ended.layer.finish()
+            scope.check()
+            yield ended
+
+    def borrow(self, source: "OpenMemory") -> None:
+        self.layer.borrow_memory(source.layer)
 
     def retrieve(self, query: Query, k: int) -> list[Memory]:
         memories = list(self.layer.retrieve(query, k))
@@ -102,7 +129,7 @@ def open_memory(
     )
     try:
         with closing(open_layer(layer_class, config, services)) as layer:
-            yield OpenMemory(layer, services)
+            yield OpenMemory(layer, services, partial(open_memory, layer_class, config, home=home))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -1,6 +1,7 @@
 """Questions in mid-history. Each is put to a copy of the memory as it stood after its turn.
 
-A layer that `supports_checkpoints` is built once, and copied as the build passes each checkpoint.
+A layer that `lends_memory` is built once, and other instances borrow its state at each checkpoint.
+One that only `supports_checkpoints` is built once too, but saved and loaded at each.
 Any other is built anew for each, with the journal giving the replies that were already paid for.
 Copies are not kept, since together they grow with the square of the history.
 """
@@ -45,7 +46,9 @@ class Checkpoints:
         self._generation, self._redo = generation, redo
         self._end = len(trajectory.turns)
         # A preprocessor may join or drop turns, or look ahead.
-        self._in_one_pass = build.layer.supports_checkpoints and not build.preprocessing
+        self._lends = build.layer.lends_memory and not build.preprocessing
+        self._goes_on = build.layer.supports_checkpoints and not build.preprocessing
+        self._in_one_pass = self._lends or self._goes_on
         self._has_cut_batches = False
         self._fallbacks: Counter[str] = Counter()
         self._fallbacks_in_copies: Counter[str] = Counter()
@@ -107,9 +110,9 @@ class Checkpoints:
             with memory.scope.paused():
                 turns = preprocess(preprocessing.reference, turns)
         for stop in self._stops() if self._in_one_pass else ():
-            pause = start + self._in_whole_batches(start, stop)
+            pause = stop if self._lends else start + self._in_whole_batches(start, stop)
             if start < pause:
-                memory.add(turns[start:pause])
+                memory.add(turns[start:pause], to_checkpoint=True)
             with memory.scope.paused():
                 self._ask_a_copy(memory, stop, turns[pause:stop])
             start = pause
@@ -144,6 +147,10 @@ class Checkpoints:
 
     def _ask_a_copy(self, memory: OpenMemory, stop: int, unread: Sequence[Turn] = ()) -> None:
         folder = self._generation / "checkpoints" / str(stop)
+        if self._lends:
+            with memory.lent() as ended:
+                self._fallbacks |= Counter(ended.services.fallback_counts())
+                return self._ask(stop, SavedMemory(folder, ended.services.prefixes, lent=ended))
         memory.save(folder / "memory", at_checkpoint=True)
         self._fallbacks |= Counter(memory.services.fallback_counts())
         try:
@@ -158,16 +165,20 @@ class Checkpoints:
             joined, turns = self._joined[search_id], self._trajectory.turns[:stop]
             past = replace(self._trajectory, turns=turns, questions=tuple(questions))
             part = search_memory(
-                self._runtime, joined.search, past, saved, joined.takes, redo=self._redo
+                self._runtime,
+                joined.search,
+                past,
+                saved,
+                joined.takes,
+                redo=self._redo,
+                is_part=True,
             )
             joined.add(part)
-            if not any(each.error for each in part.questions):  # Else it counts the retries.
-                search_path(joined.search, past, saved.generation).unlink()
 
     def _cost(self, built: ConstructionOutput) -> StageCost:
         """A shorter history may need calls that the whole one does not. The journal has all."""
         usage = built.cost.usage
-        if not self._in_one_pass or self._has_cut_batches:
+        if not self._goes_on or self._has_cut_batches:
             journal = read_journal(self._generation / "journal" / "construction")
             used = {record["id"]: _used(record) for record in journal}
             if paid := [each for record in used.values() for each in record]:

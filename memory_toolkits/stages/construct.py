@@ -24,6 +24,13 @@ class SavedMemory:
     generation: Path
     prefixes: Prefixes | None
     record: ConstructionOutput | None = None  # A checkpoint's copy has none.
+    lent: OpenMemory | None = None  # At a checkpoint, in place of the files.
+
+    def load_into(self, memory: OpenMemory) -> None:
+        if self.lent:
+            memory.borrow(self.lent)
+        else:
+            memory.load(self.verified_folder())
 
     def verified_folder(self) -> Path:
         """The memory's folder, once its files are known to be as they were saved."""

@@ -39,8 +39,12 @@ def search_memory(
     takes: Takes,
     *,
     redo: Collection[str],
+    is_part: bool = False,
 ) -> SearchOutput:
-    """Reused if it has no failed question. Otherwise those alone get new attempts."""
+    """Reused if it has no failed question. Otherwise those alone get new attempts.
+
+    One checkpoint's part of a search is stored only while it has retries to count.
+    """
     build, path = search.build, search_path(search, trajectory, saved.generation)
     models = build.models(searching=True)
     earlier = earlier_search(path, takes, redo)
@@ -58,7 +62,7 @@ def search_memory(
         with runtime.memory(
             *place, takes=takes, retry_round=retry_round, prefixes=saved.prefixes
         ) as memory:
-            memory.load(saved.verified_folder())
+            saved.load_into(memory)
             yield Asker(runtime, search, trajectory, memory)
 
     with loaded("search") as asker:
@@ -76,7 +80,10 @@ def search_memory(
             asker.answer_all(output.questions)
             output.stages["answer"] = asker.memory.cost()
     output.retry_round, output.takes = retry_round, takes
-    write_document(path, output)
+    if is_part and not any(asked.error for asked in output.questions):
+        path.unlink(missing_ok=True)
+    else:
+        write_document(path, output)
     return output
 
 

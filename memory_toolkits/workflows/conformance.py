@@ -59,6 +59,8 @@ def check_layer(layer_class: type[Layer], config: LayerConfig, gateway: Gateway)
             yield _attempt("own answers", suite.own_answers)
         if layer_class.supports_checkpoints:
             yield _attempt("checkpoints", suite.checkpoints)
+        if layer_class.lends_memory:
+            yield _attempt("lending at checkpoints", suite.lending)
         if not layer_class.why_not_live(config):
             yield _attempt("add after loading", suite.add_after_loading)
         yield _attempt("isolation", suite.isolation)
@@ -181,6 +183,25 @@ class _Suite:
             "Saved at a checkpoint, it differs from a memory of the turns up to there.",
         )
 
+    def lending(self) -> None:
+        memory, start = self._stack.enter_context(self._new(MAIN)), 0
+        for stop in (len(MAIN.turns) // 3, 2 * len(MAIN.turns) // 3):
+            shorter = self._build(replace(MAIN, turns=MAIN.turns[:stop]))
+            expected, before = _held(shorter), self._recorded_calls()
+            memory.add(MAIN.turns[start:stop], to_checkpoint=True)
+            with memory.lent() as ended, self._new(MAIN) as borrower:
+                borrower.borrow(ended)
+                _require(
+                    _held(borrower) == expected and self._recorded_calls() == before,
+                    "Borrowed, it differs from a memory of the turns up to there.",
+                )
+            start = stop
+        memory.add(MAIN.turns[start:])
+        memory.layer.finish()
+        how = "Having lent its memory"
+        _require(self._recorded_calls() == before, f"{how}, it sent other requests.")
+        self._require_same(memory, how)
+
     def add_after_loading(self) -> None:
         """A layer that defers work may batch the two halves in another way than the whole."""
         half, folder = self._half(), self._folder / "half"
@@ -261,6 +282,10 @@ class _Suite:
 
 def _search(memory: OpenMemory, conversation: Conversation) -> Found:
     return [memory.retrieve(query, _ALL) for query in conversation.queries]
+
+
+def _held(memory: OpenMemory) -> list[list[list[str]]]:
+    return [*map(_comparable, _search(memory, MAIN)), sorted(_comparable(memory.stored() or ()))]
 
 
 def _shown(found: Found) -> set[str]:

@@ -3,13 +3,16 @@
 import csv
 import json
 from collections import Counter
+from itertools import cycle
 from pathlib import Path
 
 import pytest
 
+from memory_toolkits.datasets import open_dataset, sample_path
 from memory_toolkits.layers.baselines.full_context import FullContext
 from memory_toolkits.layers.baselines.naive_rag import NaiveRAG
-from memory_toolkits.layers.registry import BUILT_IN
+from memory_toolkits.layers.registry import BUILT_IN, find_layer
+from tests.support.atommem_replies import step_of
 from tests.support.harness import (
     MODELS,
     NEED_A_SERVICE,
@@ -109,6 +112,71 @@ def test_check_layer_catches_a_false_claim(run, memtk):
 def test_a_subclass_that_defers_work_has_to_opt_in_itself():
     assert type("Plain", (FullContext,), {}).supports_checkpoints
     assert not type("Late", (FullContext,), {"finish": lambda self: None}).supports_checkpoints
+
+
+def test_lending_is_never_inherited():
+    assert FullContext.lends_memory and not type("Plain", (FullContext,), {}).lends_memory
+
+
+@pytest.fixture
+def run_chat(memtk, server):
+    """Runs on the sample's turns, with a question after every second one, and two searches."""
+    sample = open_dataset("LoCoMo", sample_path("LoCoMo")).load(0)
+    turns = [{"speaker": turn.speaker, "text": turn.text} for turn in sample.turns]
+    questions = [
+        {"question": each.query.text, "answer": "x", "evidence": [stop], "after_turn": stop}
+        for stop, each in zip(range(2, len(turns) + 1, 2), cycle(sample.questions))
+    ]
+    Path("a.jsonl").write_text(json.dumps({"id": "c", "turns": turns, "questions": questions}))
+    server.reply = scripted_replies
+    data = ["--dataset-type", "JSONL", "--dataset-path", "a.jsonl", *MODELS, "--retrieval-only"]
+    return lambda layer, *flags: memtk("run", *data, "--memory-type", layer, *flags)
+
+
+def searches(folder):
+    fields = ("memories", "stored_ids", "stored_evidence", "fallbacks")
+    outputs = {path.name: json.loads(path.read_text()) for path in Path(folder).rglob("search-*")}
+    return {name: [output[field] for field in fields] for name, output in outputs.items()}
+
+
+@pytest.mark.parametrize(
+    ("layer", "sweep"),
+    [
+        ("AtomMem", "hops=1,2"),
+        ("HybridRAG", "language=english,none"),
+        ("AtomMemPlus", "show_facts=true,false"),
+    ],
+)
+def test_lending_gives_what_saving_and_loading_do(run_chat, server, monkeypatch, layer, sweep):
+    monkeypatch.setattr("tests.support.mock_server.count_tokens", lambda text: 1)
+    assert run_chat(layer, "--sweep", sweep)[0] == 0
+    assert run_chat(layer, "--top-k", 1)[0] == 0  # On the memory that is already built.
+    lent = sorted(request.prompt for request in server.chats), server.totals()
+    server.requests.clear()
+    monkeypatch.setattr(find_layer(layer)[1], "lends_memory", False)
+    assert run_chat(layer, "--sweep", sweep, "--output-dir", "saved")[0] == 0
+    assert run_chat(layer, "--top-k", 1, "--output-dir", "saved")[0] == 0
+    assert lent == (sorted(request.prompt for request in server.chats), server.totals())
+    assert searches("runs") == searches("saved") and len(searches("runs")) == 3
+    assert outcome("runs") == outcome("saved")
+
+
+def test_a_run_stopped_in_a_checkpoints_own_work_repeats_no_call(run_chat, server):
+    def refuse_the_second_proposal(request):
+        steps = [step_of(each.body) for each in server.chats if each.completed]
+        is_next = "messages" in request.body and step_of(request.body) == "propose_profiles"
+        if is_next and "propose_profiles" in steps:
+            return error_reply(401, "Incorrect API key", "invalid_api_key")
+
+    server.intercept = refuse_the_second_proposal
+    assert run_chat("AtomMem", "--max-concurrency", 1)[0] == 1
+    server.intercept = lambda request: None
+    assert run_chat("AtomMem")[0] == 0
+    resumed = sorted(request.prompt for request in server.chats if request.completed)
+    server.requests.clear()
+    run_chat("AtomMem", "--output-dir", "whole")
+    assert resumed == sorted(request.prompt for request in server.chats)
+    assert searches("runs") == searches("whole")
 
 
 def test_real_personamem_leaks_no_later_turn(memtk, server, shared_data, monkeypatch):

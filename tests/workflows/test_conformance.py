@@ -49,6 +49,27 @@ class Shares(Sound):
         self.notes = list(self.everyones.items())
 
 
+class Lends(Sound):
+    lends_memory = True
+
+    def borrow_memory(self, source):
+        self.notes = source.notes
+
+
+class BorrowsHalf(Lends):
+    lends_memory = True
+
+    def borrow_memory(self, source):
+        self.notes = source.notes[1:]
+
+
+class EmptiesItsLender(Lends):
+    lends_memory = True
+
+    def close(self):
+        self.notes.clear()
+
+
 class IgnoresK(Sound):
     def retrieve(self, query, k):
         return super().retrieve(query, 10)
@@ -143,7 +164,7 @@ def _sampling_model(server):
     server.reply = lambda body: f"{prompt_of(body)} (sample {next(samples)})"
 
 
-@pytest.mark.parametrize("layer_class", [Sound, RoutesTheSdk])
+@pytest.mark.parametrize("layer_class", [Sound, Lends, RoutesTheSdk])
 def test_a_sampling_model_fails_no_sound_layer_and_is_paid_once_a_turn(layer_class, server):
     assert problems(layer_class) == {}
     assert len(server.chats) == 9
@@ -157,6 +178,8 @@ def test_a_sampling_model_fails_no_sound_layer_and_is_paid_once_a_turn(layer_cla
         (InventsIds, ["source ids"], "note-1"),
         (ForgetsOnLoad, ["save and load"], "Once loaded"),
         (StartsAgainAfterLoad, ["add after loading"], "lost what it held"),
+        (BorrowsHalf, ["lending at checkpoints"], "Borrowed, it differs"),
+        (EmptiesItsLender, ["lending at checkpoints"], "differs"),
         (Pickles, ["save and load"], "pickle: index.bin"),
         (WritesOnLoad, ["save and load"], "changed the saved folder"),
         (EmbedsOnLoad, ["save and load"], "called a model"),

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import copy, deepcopy
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import count
@@ -119,6 +120,7 @@ class Scope:
         self._seconds_replayed = 0.0
         self._last_recorded = 0.0
         self._fault: Exception | None = None
+        self._is_branch = False
         self._lock = threading.Lock()
 
     def __enter__(self) -> Self:
@@ -131,6 +133,17 @@ class Scope:
         finally:
             if self._writer:
                 self._writer.close()
+
+    def branch(self) -> Self:
+        """For work that goes another way from here, and leaves this scope's count as it is.
+
+        They share the journal, so a request that both come to make is paid for once.
+        """
+        branch = copy(self)
+        branch._is_branch, branch.tally = True, Tally()
+        branch._occurrences = self._occurrences.copy()
+        branch._texts_counted = {name: set(keys) for name, keys in self._texts_counted.items()}
+        return branch
 
     def usage(self) -> list[Usage]:
         """What the work done here costs, whether its calls were made now or replayed."""
@@ -275,10 +288,10 @@ class Scope:
         self.check()
         started = time.perf_counter()
         record_id = f"{call.id}.{retry_round}.{attempt}"
-        record = self._recorded.pop(record_id, None)
+        record = self._take(record_id)
         if record and "reasoning_effort" not in request and _had_no_effort(record):
             record_id += ".default-effort"
-            record = self._recorded.pop(record_id, None)
+            record = self._take(record_id)
         if record is None:
             with self.latching():
                 record = self._ask_and_record(call, request, record_id)
@@ -286,6 +299,11 @@ class Scope:
             self._seconds_replayed = max(self._seconds_replayed, record.get("elapsed", 0.0))
         self._count(record, started)
         return _reply_of(record)
+
+    def _take(self, record_id: str) -> Json | None:
+        if self._is_branch:  # Its trunk, or a later branch, may need the record too.
+            return deepcopy(self._recorded.get(record_id))
+        return self._recorded.pop(record_id, None)
 
     def _count(self, record: Json, started: float) -> None:
         if "usage" in record:
@@ -404,7 +422,9 @@ class Scope:
         elapsed = self.seconds()
         if self._writer:
             self._writer.append(record | {"elapsed": elapsed})
+        without_request = {name: value for name, value in record.items() if name != "request"}
+        if self._is_branch:
+            self._recorded[record["id"]] = deepcopy(without_request) | {"elapsed": elapsed}
         if self._lender and "usage" in record:
-            without_request = {name: value for name, value in record.items() if name != "request"}
             self._lender.shelf.put(Lent(without_request, elapsed - self._last_recorded))
         self._last_recorded = elapsed

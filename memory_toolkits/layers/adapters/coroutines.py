@@ -18,6 +18,7 @@ from memory_toolkits.layers.interface.services import Services
 _METHODS = (
     "add_message", "add_messages", "finish", "save_memory", "load_memory", "prepare_queries",
     "retrieve", "answer", "stored_memories", "stored_source_ids", "purge_outside", "close",
+    "borrow_memory",
 )  # fmt: skip
 _CALLERS = (MemoryLayer.add_messages, MemoryLayer.stored_source_ids)  # They wait for other methods.
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from memory_toolkits.core.results import Usage
 from memory_toolkits.core.types import Memory, Query, Turn
@@ -12,6 +12,7 @@ from memory_toolkits.layers.atommem.reading.recollection import RecalledFact
 from memory_toolkits.layers.atommem.reading.retriever import Retriever
 from memory_toolkits.layers.atommem.storage.graphml import write_graphml
 from memory_toolkits.layers.atommem.storage.persistence import load_store, save_store
+from memory_toolkits.layers.atommem.storage.records import Fact
 from memory_toolkits.layers.atommem.storage.store import Store
 from memory_toolkits.layers.atommem.writing.annotation import FACTS_PER_CALL
 from memory_toolkits.layers.atommem.writing.extraction import (
@@ -41,12 +42,14 @@ class AtomMem(MemoryLayer[AtomMemConfig]):
 
     config_class = AtomMemConfig
     version = "2"
+    lends_memory = True
 
     def __init__(self, config: AtomMemConfig, services: Services) -> None:
         super().__init__(config, services)
         self.concurrent_retrieval = not config.is_flat
         self._turn_ids: set[str] = set()
         self._whole_history = True  # Only then can a facts file be checked against the turns.
+        self._listed: dict[str, tuple[Fact, Memory]] = {}  # Each checkpoint lists the facts.
         self._open(Store())
 
     def _open(self, store: Store) -> None:
@@ -61,11 +64,12 @@ class AtomMem(MemoryLayer[AtomMemConfig]):
         self._turn_ids.update(turn.id for turn in turns)
         if self._whole_history:
             self.writer.extractor.check_turn_ids(self._turn_ids, complete=False)
-        self.writer.add(turns)
+        self.writer.add(turns, embed_events=not self.services.is_lent_next)
 
     def finish(self) -> None:
         if self._whole_history:
             self.writer.extractor.check_turn_ids(self._turn_ids)
+        self.writer.embed_events()
         self.writer.flush_profiles()
 
     def prepare_queries(self, queries: Sequence[Query]) -> None:
@@ -75,7 +79,10 @@ class AtomMem(MemoryLayer[AtomMemConfig]):
         return self.retriever.retrieve(query, k).memories()
 
     def stored_memories(self) -> list[Memory]:
-        return [RecalledFact(fact, 0.0).as_memory() for fact in self.store.facts]
+        for fact in self.store.facts:
+            if fact.id not in self._listed or self._listed[fact.id][0] is not fact:
+                self._listed[fact.id] = fact, RecalledFact(fact, 0.0).as_memory()
+        return [self._listed[fact.id][1] for fact in self.store.facts]
 
     def save_memory(self, folder: Path) -> None:
         save_store(self.store, folder)
@@ -84,6 +91,11 @@ class AtomMem(MemoryLayer[AtomMemConfig]):
     def load_memory(self, folder: Path) -> None:
         self._open(load_store(folder))
         self._whole_history = False
+
+    def borrow_memory(self, source: Self) -> None:
+        self._open(source.store.with_own_profiles())
+        self.writer.take_over_events(source.writer)
+        self._whole_history, self._listed = False, source._listed
 
     def export_graphml(self, path: str | Path) -> None:
         """Write the facts, events and profiles as one graph."""

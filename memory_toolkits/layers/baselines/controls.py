@@ -49,6 +49,7 @@ class Oracle(TurnStore[ControlConfig]):
 
     config_class = ControlConfig
     control = True
+    lends_memory = True
 
     def retrieve(self, query: Query, k: int) -> list[Memory]:
         """A query alone says nothing of the evidence."""

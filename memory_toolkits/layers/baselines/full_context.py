@@ -23,6 +23,7 @@ class FullContextConfig(LayerConfig):
 
 class FullContext(TurnStore[FullContextConfig]):
     config_class = FullContextConfig
+    lends_memory = True
 
     def add_message(self, turn: Turn) -> None:
         super().add_message(turn)

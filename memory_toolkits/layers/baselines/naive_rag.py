@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.core.types import Memory, Query, Turn
@@ -18,6 +19,8 @@ _TURNS_A_STEP, _TURNS_A_LOCAL_STEP = 1024, 64
 
 class NaiveRAG(TurnStore[LayerConfig]):
     """One vector per turn, made from its speaker, text and caption; exact cosine search."""
+
+    lends_memory = True
 
     def __init__(self, config: LayerConfig, services: Services) -> None:
         import faiss  # Here, so that its import is not timed as a search.
@@ -61,6 +64,10 @@ class NaiveRAG(TurnStore[LayerConfig]):
     def load_memory(self, folder: Path) -> None:
         super().load_memory(folder)
         self._index = VectorIndex.load(folder) if self._turns else VectorIndex()
+
+    def borrow_memory(self, source: Self) -> None:
+        super().borrow_memory(source)
+        self._index = source._index
 
     def _add(self, turns: Sequence[Turn]) -> None:
         self._index.add(self.services.embedder.embed([turn.spoken for turn in turns]))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -145,6 +145,9 @@ class TurnRanker(MemoryLayer[ConfigT]):
         self._store = Store()
         self._latest: Turn | None = None
         self._indexes = Signals(self._store, self._vocabulary)
+        self._listing: list[Memory] = []  # Like the indexes, it catches up when it is needed.
+        # Borrowers' indexes and listings, by their settings, for the next checkpoint to add to.
+        self._lent: dict[str, tuple[Signals, list[Memory]]] = {}
 
     def add_message(self, turn: Turn) -> None:
         self._add(self._entries(self._after_previous([turn])))
@@ -192,8 +195,9 @@ class TurnRanker(MemoryLayer[ConfigT]):
         return {int(index): self._memory(index, scores, parts) for index in order[:depth]}
 
     def stored_memories(self) -> list[Memory]:
-        entries = self._store.entries
-        return [replace(turn_memory(each.turn, None), shown=self._shown(each)) for each in entries]
+        for entry in self._store.entries[len(self._listing) :]:
+            self._listing.append(replace(turn_memory(entry.turn, None), shown=self._shown(entry)))
+        return list(self._listing)
 
     def save_memory(self, folder: Path) -> None:
         self._store.save(folder)
@@ -202,6 +206,12 @@ class TurnRanker(MemoryLayer[ConfigT]):
         self._store = Store.load(folder)
         self._latest = self._store.entries[-1].turn if self._store.entries else None
         self._indexes = Signals(self._store, self._vocabulary)
+        self._listing, self._lent = [], {}
+
+    def borrow_memory(self, source: Self) -> None:
+        self._store, self._lent = source._store, source._lent
+        new = Signals(self._store, self._vocabulary), self._listing
+        self._indexes, self._listing = self._lent.setdefault(repr(self.config), new)
 
     @classmethod
     def identity(cls, config: ConfigT) -> dict[str, Any]:
@@ -303,3 +313,4 @@ class HybridRAG(TurnRanker[HybridConfig]):
     """Turns ranked by meaning, words, neighbourhood, speaker and date. A build calls no LLM."""
 
     config_class = HybridConfig
+    lends_memory = True

@@ -4,7 +4,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from memory_toolkits.core.errors import ItemError
 from memory_toolkits.core.types import Memory, Query, Turn
@@ -36,9 +36,12 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
     # With `full_batch`, that need only hold between batches.
     # Otherwise the layer is built anew for each point in a history at which a question is asked.
     supports_checkpoints: ClassVar[bool] = False
+    # Set it if `borrow_memory` works. It is not inherited, since a subclass may hold more state.
+    lends_memory: ClassVar[bool] = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        cls.lends_memory = vars(cls).get("lends_memory", False)
         if "finish" in vars(cls) and "supports_checkpoints" not in vars(cls):
             cls.supports_checkpoints = False  # Its parent cannot vouch for the work that it defers.
         if hasattr(cls, "answer") and cls.retrieve is MemoryLayer.retrieve:
@@ -76,6 +79,14 @@ class MemoryLayer(LayerHooks[ConfigT], ABC):
 
     def finish(self) -> None:
         """No more turns are coming: complete any deferred work."""
+
+    def borrow_memory(self, source: Self) -> None:
+        """At a checkpoint, in place of a save and a load: take on what `source` holds, uncopied.
+
+        This instance is new, gets no turns, and is closed before `source` gets more. Its search
+        settings may differ. Copy whatever its `finish`, `retrieve` or `close` would change.
+        """
+        raise NotImplementedError("lends_memory is set, but borrow_memory is not defined")
 
     def close(self) -> None:
         """Release files and threads."""

@@ -51,7 +51,8 @@ class Services:
         self.scratch = scratch  # An empty folder that lasts until the layer is closed.
         self.home = home or scratch  # This build's folder, which outlasts an interruption.
         self.fallbacks: list[Fallback] = []
-        self.at_checkpoint = False  # True while `finish` is called before the history's end.
+        self.at_checkpoint = False  # True in a `finish` before the history's end.
+        self.is_lent_next = False  # True in an add that is followed by `borrow_memory`.
         self._config = config
         self._prefixes = prefixes  # Those of a memory that is already built.
         self._on_advance = on_advance

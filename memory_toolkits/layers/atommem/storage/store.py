@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 
 from memory_toolkits.core.types import Turn
@@ -42,6 +43,13 @@ class Store:
     def user(self) -> str | None:
         """Who "I" is in a question, if only one speaker can be meant."""
         return self.progress.users[0] if len(self.progress.users) == 1 else None
+
+    def with_own_profiles(self) -> "Store":
+        """A store that shares the facts and events, and whose profiles can change apart."""
+        other = copy(self)
+        other.profiles = self.profiles.only(self.profiles.row_of)
+        other.progress = deepcopy(self.progress)
+        return other
 
     def new_id(self, prefix: str) -> str:
         with self.lock:

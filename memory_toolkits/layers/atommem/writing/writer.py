@@ -43,9 +43,10 @@ class Writer:
         self.services = services
         self.extractor = FactExtractor(config, services)
         self._events_to_embed: set[str] = set()
+        self._events_for_borrower: set[str] = set()  # Those of them that no borrower has embedded.
 
-    def add(self, turns: Sequence[Turn]) -> None:
-        """When this returns, nothing is in flight and the store can be saved."""
+    def add(self, turns: Sequence[Turn], *, embed_events: bool = True) -> None:
+        """When this returns, nothing is in flight. With its events embedded, it can be saved."""
         batches: list[Future[None]] = []
         behind = ThreadPoolExecutor(1, thread_name_prefix="atommem-profiles")
         try:
@@ -55,7 +56,8 @@ class Writer:
                         if batch := self._absorb(draft, vector, batches):
                             batches.append(behind.submit(self._profiles.run, batch))
                     self._note(turn)
-            self._embed_events()
+            if embed_events:
+                self.embed_events()
             for running in batches:
                 running.result()
         finally:
@@ -97,7 +99,9 @@ class Writer:
         else:
             fact = replace(new, id=store.new_id("F"))
             store.put_fact(fact, vector)
-            self._events_to_embed.update(self._events.attribute(fact))
+            touched = self._events.attribute(fact)
+            self._events_to_embed.update(touched)
+            self._events_for_borrower.update(touched)
         is_news = not twin or fact.recorded != twin.recorded
         if not (is_news and draft.needs_profile and config.has_profiles):
             return []
@@ -113,13 +117,18 @@ class Writer:
             progress.users.append(turn.speaker)
         self.services.advance()
 
-    def _embed_events(self) -> None:
+    def take_over_events(self, source: "Writer") -> None:
+        """At a checkpoint. Construction reads no event's vector, so `source` loses nothing."""
+        self._events_to_embed = source._events_for_borrower
+
+    def embed_events(self) -> None:
         events = [self.store.events[each] for each in sorted(self._events_to_embed, key=id_number)]
         if events:
             vectors = self.services.embedder.embed([event.summary for event in events])
             for event, vector in zip(events, vectors, strict=True):
                 self.store.put_event(event, vector)
         self._events_to_embed.clear()
+        self._events_for_borrower.clear()
 
     # Made on first use, since the flat variant may have no chat model.
 

@@ -91,6 +91,15 @@ class ModelTable(BaseModel):
     def _headers(self) -> dict[str, SecretStr]:
         return {k: SecretStr(v) for k, v in self._extra("extra_headers").items()} | self.headers
 
+    def _providers_key_variable(self, base_url: str) -> str | None:
+        """OpenAI's is left to `resolve_endpoints`: it belongs to the environment's address."""
+        if not self.provider or self.provider == "openai":
+            return None
+        preset = PROVIDERS[self.provider]
+        has_any_address = preset.self_hosted or not preset.base_url
+        is_its_own = has_any_address or provider_at(base_url) == self.provider
+        return preset.key_variable if is_its_own else None
+
     def connection(self, key: str) -> Connection:
         preset = PROVIDERS.get(self.provider or "")
         base_url = self.base_url or (preset.base_url if preset else None)
@@ -101,9 +110,7 @@ class ModelTable(BaseModel):
             return Connection()
         if base_url and preset and not make_endpoint(base_url, "", f"models.{key}").path:
             base_url = base_url.strip().rstrip("/") + preset.path
-        variable = self.api_key_env or (preset.key_variable if preset else None)
-        if self.provider == "openai" and not base_url:
-            variable = self.api_key_env  # Otherwise it is a plain name, and gets that one's key.
+        variable = self.api_key_env or self._providers_key_variable(base_url or "")
         api_key = os.environ.get(variable or "")
         is_needed = self.api_key_env or (preset and not preset.self_hosted and not headers)
         return Connection(

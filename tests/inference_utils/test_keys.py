@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from memory_toolkits import LiveMemory
 from memory_toolkits.inference_utils.environment import load_env_file
 from memory_toolkits.inference_utils.model_spec import ModelSpec
+from memory_toolkits.inference_utils.model_tables import ModelTable
+from memory_toolkits.inference_utils.models import Models
 from memory_toolkits.workspace.upgrade import with_safe_ids
 from tests.support.harness import MODELS, leaderboard_rows, scripted_replies
 from tests.support.mock_server import MockServer, error_reply
@@ -50,6 +52,8 @@ def table(text):
         ("ATOMMEM_API_BASE", "ATOMMEM_API_KEY"),
         ("API config", "entry 1 of 'api_keys'"),
         ("table", "'api_key_env' in [models.m]"),
+        ("openai", "'api_key_env' in [models.m]"),
+        ("anthropic", "'api_key_env' in [models.m]"),
     ],
 )
 def test_another_address_gets_no_key_and_a_401_says_where_to_put_one(
@@ -62,10 +66,30 @@ def test_another_address_gets_no_key_and_a_401_says_where_to_put_one(
         flags = api_config("", other.url)
     elif way == "table":
         flags = [*table(f'base_url = "{other.url}"'), "--llm-model", "m"]
+    elif way in ("openai", "anthropic"):
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-of-anthropic")
+        flags = [*table(f'provider = "{way}"\nbase_url = "{other.url}"'), "--llm-model", "m"]
     other.intercept = lambda request: error_reply(401, "Unauthorized")
     status, output = memtk(*RUN, "--memory-type", "AtomMem", *flags)
     assert (status, keys(other)) == (1, {""})
     assert advice in " ".join(output.split())
+
+
+@pytest.mark.parametrize(
+    ("provider", "base_url", "variable"),
+    [
+        ("anthropic", None, "ANTHROPIC_API_KEY"),
+        ("dashscope", "https://dashscope.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY"),
+        ("azure", "https://gateway.example", "AZURE_OPENAI_API_KEY"),
+        ("vllm", "http://gpu.example:8000", "VLLM_API_KEY"),
+        ("openai", "https://home.example/v1", "OPENAI_API_KEY"),
+    ],
+)
+def test_a_providers_own_address_gets_its_key(monkeypatch, provider, base_url, variable):
+    monkeypatch.setenv("OPENAI_BASE_URL", "https://home.example/v1")
+    monkeypatch.setenv(variable, "sk-of-the-provider")
+    model = Models.read({"m": ModelTable(provider=provider, base_url=base_url)}).resolve("m")
+    assert [each.api_key for each in model.endpoints] == ["sk-of-the-provider"]
 
 
 def test_the_environments_address_gets_its_key_however_it_is_named(memtk, server):

@@ -56,7 +56,7 @@ def test_a_preset_passes_every_check_with_its_own_key(server, monkeypatch, provi
     monkeypatch.setenv(variable or "UNUSED", "sk-of-the-provider")
     refuse_as(server, refusals)
     server.reply = capable_reply
-    table = {"name": name, "provider": provider, "base_url": server.url}
+    table = {"name": name, "provider": provider, "base_url": server.url, "api_key_env": variable}
     report = check_model("mine", models={"mine": table})
     assert report.ok, report.findings
     assert all(report.layers.values()) and "LangMem" in report.layers
@@ -273,7 +273,7 @@ def test_an_embedding_batch_limit_is_learnt_once(server, open_chat):
     assert [len(r.body["input"]) for r in server.requests if not r.completed] == [128, 64, 32, 16]
 
 
-def test_a_missing_key_names_its_variable(monkeypatch, server):
+def test_a_missing_key_names_its_variable(monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY", raising=False)
     with pytest.raises(InputError, match="Set ANTHROPIC_API_KEY"):
-        check_model("c", models={"c": {"provider": "anthropic", "base_url": server.url}})
+        Models.read({"c": ModelTable(provider="anthropic")}).resolve("c").require_endpoints()

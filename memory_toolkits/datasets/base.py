@@ -38,7 +38,7 @@ class Outline(NamedTuple):
     categories: tuple[str, ...]  # Of each question.
     has_abstention: bool = False
     adversarial: frozenset[str] = frozenset()  # Question ids.
-    turns: int = 0
+    turns: int = 0  # 0: not counted, since only the record's head was read.
 
 
 class Dataset(ABC):

@@ -14,6 +14,7 @@ class _SearchRecord(Document):
 
 def describe_search(search: Search, selection: Selection) -> RunResult:
     build, dataset = search.build, selection.dataset
+    selected = set(selection.indices)
     histories = (dataset.load(index).turns for index in selection.indices)
     code = build.source, build.preprocessing and build.preprocessing.source
     notes = [*build.layer.caveats(build.config), *dataset.notes()]
@@ -40,7 +41,10 @@ def describe_search(search: Search, selection: Selection) -> RunResult:
         },
         doubts=build.layer.doubts(build.config, histories),
         notes=notes,
-        history_turns={each.id: each.turns for each in dataset.outlines},
+        history_turns={
+            each.id: each.turns or (len(dataset.load(index).turns) if index in selected else 0)
+            for index, each in enumerate(dataset.outlines)
+        },
     )
 
 

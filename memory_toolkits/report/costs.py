@@ -56,7 +56,7 @@ def cost_of_use(
 ) -> dict[str, float | None]:
     """Dollars and tokens for 1,000 messages stored, and for 1,000 questions."""
     histories = [(run, each) for run in repeats for each in run.trajectories]
-    messages = total(run.history_turns.get(each.trajectory_id) for run, each in histories)
+    messages = total(run.history_turns.get(each.trajectory_id) or None for run, each in histories)
     questions = sum(len(each.questions) for _, each in histories)
     uses = {"messages": (messages, METHOD_STAGES[:1]), "questions": (questions, METHOD_STAGES[1:])}
     figures = {}

@@ -51,7 +51,7 @@ def _joined_headers(runs: Sequence[RunResult]) -> dict[str, object]:
         expected[trajectory_id][question_id] = None
     return {
         "expected": {trajectory_id: list(names) for trajectory_id, names in expected.items()},
-        "history_turns": {name: n for run in runs for name, n in run.history_turns.items()},
+        "history_turns": {name: n for run in runs for name, n in run.history_turns.items() if n},
         "doubts": {code: reason for run in runs for code, reason in run.doubts.items()},
         "notes": list(dict.fromkeys(note for run in runs for note in run.notes)),
     }

@@ -87,6 +87,10 @@ def announce_run(
     }
     header = run.model_copy(update={"expected": {}, "trajectories": [], "provenance": provenance})
     header.doubts = (earlier.run.doubts if earlier else {}) | run.doubts  # Of all its slices.
+    counted = earlier.run.history_turns if earlier else {}
+    header.history_turns = {
+        name: n or counted.get(name, 0) for name, n in run.history_turns.items()
+    }
     known_prices = (earlier.prices if earlier else {}) | dict(prices or {})
     file = _RunFile(run=header, started=started, resumed=datetime.now(UTC), prices=known_prices)
     write_document(folder / "run.json", file)

@@ -10,6 +10,7 @@ from memory_toolkits.core.errors import InputError
 from memory_toolkits.core.user_files import read_records
 from memory_toolkits.datasets import find_dataset, longmemeval, open_dataset, sample_path
 from memory_toolkits.datasets.times import clock_time, parse_zoned_time
+from tests.support.harness import leaderboard_rows
 
 TYPES = ["LoCoMo", "LongMemEval", "JSONL"]
 
@@ -149,9 +150,22 @@ def test_a_large_file_is_outlined_from_the_heads_of_its_records(tmp_path, monkey
     (tmp_path / "m.json").write_text(json.dumps(records))
     monkeypatch.setattr(longmemeval, "_CHECKED_WHOLE_BYTES", 0)
     dataset = open_dataset("LongMemEval", tmp_path / "m.json")
-    assert dataset.outlines == expected
+    assert dataset.outlines[1:] == tuple(each._replace(turns=0) for each in expected[1:])
     with pytest.raises(InputError, match="record 3: field 'haystack_dates' is missing"):
         dataset.load(2)
+
+
+def test_slices_of_a_large_file_know_the_cost_of_a_message(memtk, server, monkeypatch, tmp_path):
+    run = ["run", "--memory-type", "NaiveRAG", "--dataset-type", "LongMemEval", "--retrieval-only"]
+    run += ["--embedder", "text-embedding-3-small"]
+    memtk(*run, "--output-dir", "whole")
+    monkeypatch.setattr(longmemeval, "_CHECKED_WHOLE_BYTES", 0)
+    (tmp_path / "m.json").write_bytes(sample_path("LongMemEval").read_bytes())
+    for part in (["--end-idx", 3], ["--start-idx", 3]):
+        memtk(*run, "--dataset-path", "m.json", *part)
+    [whole], [sliced] = leaderboard_rows("whole"), leaderboard_rows("runs")
+    rate = "tokens_per_1000_messages"
+    assert sliced["cost_of_use"][rate] == pytest.approx(whole["cost_of_use"][rate], rel=0.02)
 
 
 @pytest.mark.parametrize(

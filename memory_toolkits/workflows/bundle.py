@@ -5,9 +5,10 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
+from lzma import LZMAError
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -78,7 +79,7 @@ def read_evidence(folder: Path, prices: Path | None) -> list[Evidence]:
 
 
 def export_bundle(folder: Path, output: Path, prices: Path | None) -> Bundle:
-    if output.exists() and not zipfile.is_zipfile(output):
+    if output.exists() and not _is_bundle(output):
         raise InputError(f"{output} exists, and is no bundle. Choose another --output.")
     evidence = read_evidence(folder, prices)
     for each in evidence:
@@ -106,6 +107,13 @@ def export_bundle(folder: Path, output: Path, prices: Path | None) -> Bundle:
             for name, path in files.items():
                 archive.write(path, name, zipfile.ZIP_DEFLATED)
     return Bundle(output, len(board.rows), manifest.licences)
+
+
+def _is_bundle(path: Path) -> bool:
+    """Other archives, a .docx among them, must not be overwritten."""
+    with suppress(InputError), opened_bundle(path) as files:
+        return path.is_file() and bool(read_part(path, files, MANIFEST, Manifest))
+    return False
 
 
 def _licences(runs: Sequence[RunResult]) -> Iterator[str]:
@@ -151,7 +159,7 @@ def opened_bundle(path: Path) -> Iterator[Traversable]:
             _refuse_large(path, [each.file_size for each in archive.infolist()])
             check_names(path, archive.namelist())
             yield zipfile.Path(archive)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError):
+    except (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, RuntimeError, UnicodeError):
         raise InputError(f"{path} is damaged, or is no bundle from memtk export.") from None
 
 

@@ -29,10 +29,11 @@ from memory_toolkits.workflows.folders import ERRATA, kept_file
 CANNOT_PROVE = (
     "This shows that the figures follow from the recorded answers, verdicts and usage. It cannot "
     "prove that a model gave those, that the gold answers are the dataset's, that the named code "
-    "and prices were used, or that no worse run was left out."
+    "and prices were used, or that no worse run or question was left out. Of the report, only "
+    "leaderboard.json is worked out again, so check a paper's table against that file."
 )
 _BOARD = "leaderboard.json"
-_DESCRIPTIONS = {"label", "notes", "provenance", "doubt_reasons", "title", "result", "caveats"}
+_DESCRIPTIONS = {"notes", "provenance", "doubt_reasons", "title", "result", "caveats"}
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Verification:
 class _Board(BaseModel):
     rows: list[dict[str, Any]]
     groups: list[dict[str, Any]]
+    overview: dict[str, Any] | None = None
 
 
 def verify_figures(path: Path, prices: Path | None) -> Verification:
@@ -58,7 +60,11 @@ def verify_figures(path: Path, prices: Path | None) -> Verification:
     if path.is_dir() and not (path / MANIFEST).is_file():
         evidence, errata = bundle.read_evidence(path, prices), kept_file(ERRATA, [path])
         stated = bundle.read_part(path, path, _BOARD, _Board)
-        found.difference = next(_differences(evidence, stated, errata, found), None)
+        advice = (
+            f" If an earlier release wrote {_BOARD}, or a command was cut short, "
+            f"run memtk report {path} and verify again."
+        )
+        found.difference = next(_differences(evidence, stated, errata, found, advice), None)
         return found
     with bundle.opened_bundle(path) as files, TemporaryDirectory() as scratch:
         manifest = bundle.read_part(path, files, MANIFEST, Manifest)
@@ -79,9 +85,13 @@ def verify_figures(path: Path, prices: Path | None) -> Verification:
 
 
 def _differences(
-    evidence: Sequence[Evidence], stated: _Board, errata: Path | None, found: Verification
+    evidence: Sequence[Evidence],
+    stated: _Board,
+    errata: Path | None,
+    found: Verification,
+    advice: str = "",
 ) -> Iterator[str]:
-    """Scores from answers and verdicts, costs from usage, and then totals from both."""
+    """Scores from answers and verdicts, costs from usage, and then totals, which get `advice`."""
     try:
         for each in evidence:
             yield from _score_differences(each.run, found)
@@ -94,11 +104,17 @@ def _differences(
         yield f"The stored results do not fit together ({type(error).__name__}: {error})."
         return
     found.rows = len(board.rows)
+    yield from (difference + advice for difference in _total_differences(stated, again))
+
+
+def _total_differences(stated: _Board, again: Mapping[str, Any]) -> Iterator[str]:
     rows = {row["run_id"]: row for row in again["rows"]}
     for row in stated.rows:
         yield from _compared(row, rows.pop(str(row.get("run_id")), None), f"{row.get('label')}:")
     yield from (f"{row['label']} has results, but is not in {_BOARD}." for row in rows.values())
     yield from _compared(stated.groups, again["groups"], "groups:")
+    if stated.overview:
+        yield from _compared(stated.overview, again["overview"], "overview:")
 
 
 def _compared(stated: Any, again: Any, place: str) -> Iterator[str]:

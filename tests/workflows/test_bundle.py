@@ -68,6 +68,7 @@ def answer_usage(document):
             lambda d: d["rows"][0]["metrics"].update(f1=1),
             "metrics f1 is stated",
         ),
+        ("leaderboard.json", lambda d: d["rows"][0].update(label="Ours"), "label is stated"),
         ("leaderboard.json", lambda d: d["rows"].pop(), "is not in leaderboard.json"),
         ("leaderboard.json", lambda d: d["groups"][0]["comparisons"].clear(), "comparisons"),
         ("leaderboard.json", lambda d: d["groups"][0].update(result="We win."), "not the file"),
@@ -91,6 +92,26 @@ def test_edited_scores_in_a_folder_are_noticed_even_after_a_new_report(memtk, ex
     memory_toolkits.leaderboard("runs", output_dir="runs")
     status, output = memtk("verify", "runs")
     assert status == 3 and "judge_accuracy is stated as 1.0, and works out as 0.0" in output
+    assert "memtk report" not in output
+
+
+def test_a_folders_overview_is_checked_and_a_new_report_is_advised(memtk, exported):
+    assert memtk(*RUN, "--dataset-type", "JSONL", "--max-questions", 1)[0] == 0
+    document = json.loads((path := Path("runs/leaderboard.json")).read_text("utf-8"))
+    document["overview"]["layers"][0]["scores"][0]["value"] = 0.987
+    path.write_text(json.dumps(document))
+    status, output = memtk("verify", "runs")
+    assert status == 3 and "0.987" in output and "memtk report runs" in " ".join(output.split())
+    assert memtk("report", "runs")[0] == memtk("verify", "runs")[0] == 0
+
+
+def test_only_a_bundle_is_overwritten(memtk, exported):
+    with zipfile.ZipFile("draft.zip", "w") as archive:
+        archive.writestr("paper.tex", "Our draft.")
+    before = Path("draft.zip").read_bytes()
+    assert memtk("export", "runs", "--output", "draft.zip")[0] == 2
+    assert Path("draft.zip").read_bytes() == before
+    assert memtk("export", "runs", "--output", exported)[0] == 0
 
 
 def test_no_key_or_path_is_in_it(memtk, server, tmp_path):
@@ -130,11 +151,21 @@ def test_paths_are_told_from_names_and_addresses(text, gone):
 
 @pytest.mark.parametrize(
     ("fault", "named"),
-    [("cut", "damaged"), ("../x", "outside"), ("C:\\x", "outside"), ("large", "limit")],
+    [
+        ("cut", "damaged"),
+        ("name", "damaged"),
+        ("../x", "outside"),
+        ("C:\\x", "outside"),
+        ("large", "limit"),
+    ],
 )
 def test_a_bad_archive_is_refused(memtk, exported, monkeypatch, fault, named):
     if fault == "cut":
         exported.write_bytes(exported.read_bytes()[:-100])
+    elif fault == "name":
+        with zipfile.ZipFile(exported, "a") as archive:
+            archive.writestr("café.txt", "text")
+        exported.write_bytes(exported.read_bytes().replace("café".encode(), b"caf\xff\xff"))
     elif fault == "large":
         monkeypatch.setattr(bundle, "MAX_BYTES", 1000)
     else:

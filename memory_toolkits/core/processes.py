@@ -25,8 +25,8 @@ Command = Sequence[str | Path]
 _IDLE_SECONDS = 60.0
 _HARMLESS = re.compile(
     r"PATH|HOME|USER(PROFILE)?|LANG|LC_\w+|TZ|TE?MP(DIR)?|SYSTEMROOT|(DY)?LD_LIBRARY_PATH|XDG_\w+"
-    r"|SSL_CERT_\w+|\w+_CA_BUNDLE|\w+_PROXY|\w+_CACHE(_DIR|_PATH)?|\w+_NUM_THREADS|HF_HOME"
-    r"|HF_ENDPOINT|HF_HUB_\w+|CUDA_\w+|PYTHONHASHSEED|MEMTK_DEBUG",
+    r"|SSL_CERT_\w+|\w+_CA_BUNDLE|(HTTPS?|ALL|NO)_PROXY|\w+_CACHE(_DIR|_PATH)?|\w+_NUM_THREADS"
+    r"|HF_HOME|HF_ENDPOINT|HF_HUB_(?!\w*TOKEN)\w+|CUDA_\w+|PYTHONHASHSEED|MEMTK_DEBUG",
     re.IGNORECASE,
 )
 _QUIET = {
@@ -44,7 +44,7 @@ def keyless_variables() -> dict[str, str]:
     kept = {
         name: value
         for name, value in os.environ.items()
-        if _HARMLESS.fullmatch(name) and not re.search(r":[^/]*@", value)  # A URL's password.
+        if _HARMLESS.fullmatch(name) and not re.search(r":(//)?[^/]*@", value)  # A URL's login.
     }
     return (
         kept | _QUIET | {"no_proxy": f"127.0.0.1,{kept.get('no_proxy', kept.get('NO_PROXY', ''))}"}

@@ -72,7 +72,9 @@ def test_results_and_ledger_are_those_of_our_own_process(layer, memtk, data, ser
 def test_the_child_sees_no_key(memtk, data, server, tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("FROM_FILE=secret-in-a-file\n")
     monkeypatch.setenv("FROM_FILE", "")
-    monkeypatch.setenv("ANY_NAME", "secret-in-a-variable")
+    for name in "ANY_NAME", "API_KEY_OF_PROXY", "HF_HUB_TOKEN":
+        monkeypatch.setenv(name, "secret-in-a-variable")
+    monkeypatch.setenv("HF_ENDPOINT", "http://secret-as-a-login@127.0.0.1:9")
     own = [
         "--set",
         "llm_api_key=secret-in-a-setting",

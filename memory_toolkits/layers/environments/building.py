@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 _PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
 _INCLUDE = re.compile(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(\S+)", re.MULTILINE)
+_FOR_UV = re.compile(r"UV_(?!PUBLISH)\w+|(HTTPS?|ALL)_PROXY", re.IGNORECASE)  # With their logins.
 _PROGRESS = ("Resolved", "Downloading", "Building", "Installed")
 _LIST_VERSIONS = """
 import importlib.metadata, json, platform
@@ -93,7 +94,7 @@ def _built(title: str, arguments: Sequence[str], texts: Sequence[str]) -> Path:
 def _uv(title: str, *arguments: str | Path) -> None:
     from uv import find_uv_bin
 
-    own = {k: v for k, v in os.environ.items() if re.fullmatch(r"(?i)UV_\w+|\w+_PROXY", k)}
+    own = {name: value for name, value in os.environ.items() if _FOR_UV.fullmatch(name)}
     said = []
     with subprocess.Popen(
         [find_uv_bin(), "--color", "never", *arguments],

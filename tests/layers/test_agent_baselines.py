@@ -1,6 +1,7 @@
 """FileAgent, Compaction, Observational, and a model's choice among HybridRAG's turns."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -132,6 +133,13 @@ def test_compaction_shows_the_summary_and_the_latest_turns(build, server):
     summary, *recent = build("Compaction", chat(20)).retrieve(QUERY, 1)
     assert summary.content == f"Summary {len(server.chats)}." and ids(recent)[-2:] == ["t19", "t20"]
     assert "Summary 1." in server.chats[1].prompt and not any(m.ranked for m in [summary, *recent])
+
+
+def test_a_summary_that_is_too_long_is_asked_for_in_fewer_words(build, server):
+    server.reply = lambda body: "Short." if len(server.chats) > 1 else "long " * 70
+    assert not build("Compaction", chat(20)).services.fallbacks
+    asked, again = map(int, re.findall(r"at most (\d+) words", server.chats[1].prompt))
+    assert 0 < again < asked
 
 
 def test_a_reflection_grows_more_severe_until_it_fits(build, server):

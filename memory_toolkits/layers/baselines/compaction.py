@@ -25,6 +25,7 @@ messages.
 Reply with the summary alone."""
 }
 _WORDS_PER_TOKEN = 0.5  # Dates and names take more tokens than prose, and models overshoot.
+_RETRY_SHARE = 0.8  # Of the words that would just have fitted.
 _SHARE_WRITTEN = 0.6  # Of the cap. Assumed of the model.
 
 
@@ -74,16 +75,18 @@ class Compaction(RunningNotes[CompactionConfig]):
 
     def _summarise(self, turns: Sequence[Turn]) -> str:
         cap = self.config.summary_tokens
+        words = round(cap * _WORDS_PER_TOKEN)
 
         def within_cap(summary: str) -> str:
             if (size := self.services.count_tokens(summary)) > cap:
-                raise ValueError(f"it was {size / cap - 1:.0%} too long")
+                # It may have kept to the words asked for, and it is not shown its reply again.
+                fewer = math.ceil(words * cap / size * _RETRY_SHARE)
+                raise ValueError(f"it was too long, so write at most {fewer} words instead")
             return summary
 
         earlier = f"Summary so far:\n{self.book.notes}\n\n" if self.book.notes else ""
         return self.services.llm.ask(
-            f"{earlier}Messages:\n{transcript(turns)}\n\n"
-            f"Write at most {round(cap * _WORDS_PER_TOKEN)} words.",
+            f"{earlier}Messages:\n{transcript(turns)}\n\nWrite at most {words} words.",
             operation="compact",
             system=self.config.prompts["compact"],
             parse=within_cap,

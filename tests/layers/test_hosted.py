@@ -100,6 +100,12 @@ def test_a_failed_add_stores_each_turn_once(memtk, product, when, status):
     assert holds_each_turn_once(product)
 
 
+def test_a_history_without_turns_finds_nothing(make_layer, product):
+    layer = make_layer(find_layer(product.name)[1], url=product.url)
+    layer.finish()
+    assert layer.retrieve(Query("Anything?"), 3) == []
+
+
 def test_a_failed_job_leaves_the_history_unfinished(memtk, product):
     product.fails = True
     status, output = memtk(*product.run)

@@ -105,7 +105,7 @@ class ZepCloud(HostedLayer[ZepCloudConfig]):
                 break
             cursor = f"&cursor={quote(page.next_cursor, safe='')}"
         # Zep gives undated messages the time of their arrival, which says nothing of the history.
-        is_dated = any(each["time"] for each in self.receipts[0]["sources"].values())
+        is_dated = any(each["time"] for each in self._sources.values())
         hits = [self.hit(_fact(e, is_dated), e.score, e.episode_uuids or ()) for e in edges]
         return protocol.Found(memories=hits)
 

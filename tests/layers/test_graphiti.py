@@ -61,7 +61,7 @@ def test_a_new_fact_ends_an_old_one_and_both_cite_their_turns(make_layer, server
     everything = layer.retrieve(Query("Ines bicycle"), -1)
     assert {m.shown for m in everything} == {m.shown for m in layer.stored_memories()}
     summaries = {m.shown: m.source_ids for m in everything if not m.ranked}
-    assert summaries[f"About Ines: {RED} {GREEN}"] == ("t1", "t4")
+    assert summaries[f"About Ines: {RED}; {GREEN}"] == ("t1", "t4")
     assert layer.stored_source_ids() == {"t1", "t2", "t3", "t4", "t5"}
     assert layer.services.fallbacks == []
     assert used(layer) == server.totals()

@@ -1,6 +1,7 @@
 """The Graphiti layer, and the turns behind its facts and summaries."""
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
@@ -65,7 +66,8 @@ class Sources:
 
     def entity(self, entity: Any, score: float | None = None) -> Memory:
         _, turn_ids = self.summaries.get(entity.uuid, ("", []))
-        shown = f"About {entity.name}: {' '.join(entity.summary.split())}"
+        facts = re.sub(r"(?<=\w)\n", "; ", entity.summary.strip())  # One may lack its full stop.
+        shown = f"About {entity.name}: {' '.join(facts.split())}"
         return Memory(entity.summary, shown, score, tuple(turn_ids), ranked=False)
 
 

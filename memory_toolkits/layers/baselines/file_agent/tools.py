@@ -56,7 +56,7 @@ class Look(Declared):
 
 
 class ListFiles(Look):
-    """List the files, each with its date and its first and last line. Pages count from 1."""
+    """List the files, each with its date and its range of line numbers. Pages count from 1."""
 
     tool_name = "list_files"
 

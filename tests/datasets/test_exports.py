@@ -88,6 +88,11 @@ def test_a_claude_export(read):
         ("{day}.10.2023, 21.05 - ", "<Medien ausgeschlossen>"),
         ("\u200e[{day}/10/2023, 21:05:09] ", "\u200eimage omitted"),
         ("[2023-10-{day}, 9:05:09 p. m.] ", "This message was deleted"),
+        ("{day}/10/2023 à 21:05 - ", "IMG-20231024-WA0001.jpg (fichier joint)"),
+        ("[{day}.10.2023 klo 21.05.09] ", "\u200ekuva puuttuu"),
+        ("2023/10/{day} 晚上9:05 - ", "<省略影音内容>"),
+        ("2023. 10. {day}. 오후 9:05 - ", "<미디어 파일 제외됨>"),
+        ("{day}\u200f/١٠\u200f/٢٠٢٣، ٩:٠٥ م - ", "<تم استبعاد الوسائط>"),
     ],
 )
 def test_a_whatsapp_export(read, stamp, picture):
@@ -97,6 +102,38 @@ def test_a_whatsapp_export(read, stamp, picture):
     [turns] = read(text, "chat.txt").values()
     assert [turn.spoken for turn in turns] == ["Ai: Bring:\nleeks\n\nsalt", "Tom: At 10:15: fine"]
     assert (turns[0].role, turns[1].time) == ("user", datetime(2023, 10, 25, 21, 5))
+
+
+def test_whatsapp_keeps_nicknames_and_pasted_lines(read):
+    pasted = "She wrote:\n[20/01/2024, 08:00] Eva: I moved."
+    text = f'24/03/2024, 09:00 - Bo "Bear" Li: {pasted}\n24/03/2024, 09:01 - Tom: Oh.'
+    assert spoken(read(text, "chat.txt")) == {"chat": [f'Bo "Bear" Li: {pasted}', "Tom: Oh."]}
+
+
+def test_a_claude_export_of_a_team_with_an_edit(read, caplog):
+    def chat(account, *messages):
+        listed = [
+            {"uuid": text, "parent_message_uuid": parent, "sender": "human", "text": text}
+            | {"attachments": [{"file_name": "a.txt"}] * (text == "Hi")}
+            for parent, text in messages
+        ]
+        return {"uuid": account, "account": {"uuid": account}, "chat_messages": listed}
+
+    caplog.set_level(logging.INFO)
+    export = [chat("bo", ("0", "Hi"), ("Hi", "Oslo"), ("Hi", "Bodø")), chat("eva", ("0", "Rome"))]
+    assert spoken(read(export)) == {"bo": ["user: Hi", "user: Bodø"], "eva": ["user: Rome"]}
+    assert "branches (1), attachments and deleted messages (1)" in caplog.text
+
+
+def test_telegrams_namesakes_forwards_and_clock_change(read):
+    said = [
+        {"from_id": "u1", "date": "2023-10-29T02:50:00", "date_unixtime": "1698540600"},
+        {"from_id": "u2", "date": "2023-10-29T02:10:00", "date_unixtime": "1698541800"},
+    ]
+    said[1]["forwarded_from"] = "Eva"
+    chat = {"id": 7, "messages": [each | {"from": "Bo", "text": "I won."} for each in said]}
+    export = {"chats": {"list": [{"id": 6, "messages": []}]}, "left_chats": {"list": [chat]}}
+    assert spoken(read(export)) == {"7": ["Bo: I won.", "Bo (u2): Forwarded from Eva: I won."]}
 
 
 def test_telegram_and_texts_in_mixed_parts(read):
@@ -190,9 +227,10 @@ def test_an_excel_sheet(tmp_path):
 
 @given(
     st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(["Yes.", "No."])), min_size=3),
-    st.sampled_from(["ids", "no ids", "newest first", "window", "nested"]),
+    st.sampled_from(["ids", "no ids", "newest first", "window", "nested", "shuffled", "blocks"]),
+    st.randoms(),
 )
-def test_a_log_of_requests_gives_each_message_once(read, exchanges, form):
+def test_a_log_of_requests_gives_each_message_once(read, exchanges, form, rng):
     histories, records, expected = {}, [], {}
     for number, (who, text) in enumerate(exchanges):
         history, when = (
@@ -208,12 +246,35 @@ def test_a_log_of_requests_gives_each_message_once(read, exchanges, form):
         record = {"time": str(when)} | ({} if form == "no ids" else {"session_id": who})
         nested = {
             "request": {"messages": sent[:-1]},
-            "response": {"choices": [{"message": sent[-1]}]},
+            "response": {"choices": [{"message": sent[-1] | {"reasoning_content": "Hm."}}]},
         }
-        records.append(record | (nested if form == "nested" else {"messages": sent}))
+        if form == "blocks":
+            nested["response"] = {"id": "m", "content": [{"type": "text", "text": said[1]}]}
+        records.append(record | (nested if form in ("nested", "blocks") else {"messages": sent}))
+    if form == "shuffled":
+        rng.shuffle(records)
     log = read(records[::-1] if form == "newest first" else records)
     found = [[(turn.text, turn.time) for turn in turns] for turns in log.values()]
     assert sorted(found) == sorted(expected.values())
+
+
+def requests(*histories):
+    roles = ("user", "assistant") * 3
+    listed = (zip(roles, each.split(), strict=False) for each in histories)
+    return [{"messages": [{"role": r, "content": c} for r, c in each]} for each in listed]
+
+
+def test_a_person_may_open_two_conversations_alike(read):
+    records = requests("Pills? Yes", "Pills? Yes Thanks Ok", "Pills? Yes", "Pills? No")
+    turns = read([each | {"user_id": "bo"} for each in records])["bo"]
+    assert " ".join(each.text for each in turns) == "Pills? Yes Thanks Ok Pills? Yes Pills? No"
+
+
+def test_an_id_for_each_request_is_no_conversations(read):
+    records = [r | {"id": f"r{n}"} for n, r in enumerate(requests("a b c d e", "a b c", "a"))]
+    [turns] = read(records).values()
+    assert [turn.text for turn in turns] == list("abcde")
+    assert list(read(records[:2])) == ["r0", "r1"]
 
 
 def test_records_that_only_repeat_an_exchange_keep_it(read):

@@ -53,7 +53,7 @@ def read_log_and_ids(
     known = Columns({fold(field): name for field, name in (columns or {}).items()})
     source = read_source(path, known)
     messages, conversation = _messages(path, source, known)
-    if source.kind == "one person":
+    if source.kind == "one person" and not messages[0].ids:
         owners, ids = [path.stem] * len(messages), Ids(None, (), None, frozenset([path.stem]))
     else:
         owners, ids = find_owners(path, messages, known, conversation)

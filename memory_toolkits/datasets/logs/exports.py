@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime, timezone
 from typing import Any, Literal
 
 from memory_toolkits.datasets.logs.columns import id_kind
@@ -12,18 +13,26 @@ Json = dict[str, Any]
 LeftOut = Counter[str]
 
 _NOTICES, _ATTACHMENTS = "notices", "attachments and deleted messages"
+_BRANCHES = "messages on other branches"
 _DIRECTION_MARKS = re.compile("[\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+_MORNING = r"a\.?\s?m\.?|凌晨|清晨|早上|上午|午前|오전|ÖÖ|ص"
+_AFTERNOON = r"p\.?\s?m\.?|中午|下午|傍晚|晚上|午後|오후|ÖS|م"
+_HALF = f"{_MORNING}|{_AFTERNOON}"
 # Android writes `3/14/24, 9:03 PM - `, and an iPhone `[14/03/2024, 21:03:09] `.
 _WHATSAPP_LINE = re.compile(
-    r"^[\u200e\u200f]*\[?(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}),?\s(\d\d?[:.]\d\d(?:[:.]\d\d)?)"
-    r"(?:\s?([ap])\.?\s?m\.?)?(?:\]| [-–]) ",
+    r"^[\u200e\u200f]*(?P<bracket>\[?)(?P<day>(?:\d{1,4}\u200f?[-/.] ?){2}\d{1,4})\.?[,،]?\s"
+    rf"(?:(?:à|às|um|klo|kl\.?) )?(?:(?P<before>{_HALF})\s?)?"
+    rf"(?P<clock>\d\d?[:.]\d\d(?P<seconds>[:.]\d\d)?)(?:\s?(?P<after>{_HALF}))?(?:\]| [-–]) ",
     re.IGNORECASE | re.MULTILINE,
 )
-_WHATSAPP_SPEAKER = re.compile(r'([^:"“\n]{1,80}):(?: |$)(.*)', re.DOTALL)
+# A colon inside quotes is part of a notice, such as a group's new name.
+_WHATSAPP_SPEAKER = re.compile(
+    r'((?:[^:"“”„«»\n]|["“„«][^:"“”«»\n]*["“”»]){1,80}):(?: |$)(.*)', re.DOTALL
+)
 # An iPhone starts such a text with a direction mark, in any language.
 _WHATSAPP_PLACEHOLDER = re.compile(
     r"\u200e.*|<[^<>\n]+>|null|(This message was|You) deleted( this message)?\.?"
-    r"|\S+\.\w+ \(file attached\)"
+    r"|\S+\.\w+ \(file attached\)|[A-Z]{3}-\d{8}-WA\d+\.\w+ \([^()\n]+\)"
 )
 
 
@@ -39,12 +48,12 @@ class Export:
 def _chatgpt(records: list[Json], left_out: LeftOut) -> Iterator[Json]:
     """A conversation is a tree, in which edits and retries leave other branches."""
     for record in records:
-        nodes, path = dict(record["mapping"]), list[Json]()
+        nodes, path = dict(record["mapping"] or {}), list[Json]()
         node_id = record.get("current_node") or next(reversed(nodes), None)
         while node := nodes.pop(node_id, None):
             path += [node["message"]] if node.get("message") else []
             node_id = node.get("parent")
-        left_out["messages on other branches"] += sum(bool(n["message"]) for n in nodes.values())
+        left_out[_BRANCHES] += sum(bool(n.get("message")) for n in nodes.values())
         messages, time = [], 0.0
         for message in reversed(path):
             content, role = message.get("content") or {}, message["author"]["role"]
@@ -60,29 +69,61 @@ def _chatgpt(records: list[Json], left_out: LeftOut) -> Iterator[Json]:
 
 
 def _claude(records: list[Json], left_out: LeftOut) -> Iterator[Json]:
-    for record in records:
+    """A team's export holds the conversations of several accounts."""
+    accounts = [(record.get("account") or {}).get("uuid") for record in records]
+    is_team = len(set(filter(None, accounts))) > 1
+    for account, record in zip(accounts, records, strict=True):
         messages = []
-        for message in record["chat_messages"]:
+        for message in _last_branch(record["chat_messages"] or [], left_out):
             blocks = message.get("content") or ()
             texts = [block["text"] for block in blocks if block["type"] == "text"]
             left_out["thinking and tool blocks"] += len(blocks) - len(texts)
-            text = "\n".join(texts) or message.get("text")
+            left_out[_ATTACHMENTS] += len(message.get("files") or message.get("attachments") or ())
+            # `text` also holds the thinking.
+            text = "\n".join(texts) or ("" if len(blocks) > len(texts) else message.get("text"))
             time = message.get("created_at") or record.get("created_at")
             messages.append({"role": message["sender"], "time": time, "text": text})
-        yield {"messages": messages}
+        yield {"messages": messages} | ({"user_id": account} if is_team else {})
+
+
+def _last_branch(messages: list[Json], left_out: LeftOut) -> list[Json]:
+    """Only newer exports name each message's parent."""
+    nodes, path = {each["uuid"]: each for each in messages if each.get("uuid")}, list[Json]()
+    if not any(each.get("parent_message_uuid") in nodes for each in messages):
+        return messages
+    node_id = next(reversed(nodes))
+    while node := nodes.pop(node_id, None):
+        path.append(node)
+        node_id = node.get("parent_message_uuid")
+    left_out[_BRANCHES] += len(messages) - len(path)
+    return path[::-1]
 
 
 def _telegram(records: list[Json], left_out: LeftOut) -> Iterator[Json]:
     """One chat, or an account's whole export."""
-    for chat in (chat for each in records for chat in each.get("chats", {}).get("list", [each])):
-        said = [message for message in chat["messages"] if message.get("type") != "service"]
-        left_out[_NOTICES] += len(chat["messages"]) - len(said)
-        messages = [
-            {"date": each["date"], "from": each.get("from") or each.get("from_id")}
-            | {"text": joined(each.get("text") or "")}
-            for each in said
-        ]
-        yield {"id": chat.get("id"), "messages": messages}
+    for record in records:
+        lists = [record[name]["list"] for name in ("chats", "left_chats") if name in record]
+        for chat in (chat for chats in lists or [[record]] for chat in chats):
+            said = [message for message in chat["messages"] if message.get("type") != "service"]
+            left_out[_NOTICES] += len(chat["messages"]) - len(said)
+            messages, first_ids = [], dict[str, Any]()
+            for each in said:
+                name, text = each.get("from") or each.get("from_id"), joined(each.get("text") or "")
+                if first_ids.setdefault(name, each.get("from_id")) != each.get("from_id"):
+                    name = f"{name} ({each.get('from_id')})"  # A namesake.
+                if text and "forwarded_from" in each:
+                    text = f"Forwarded from {each['forwarded_from'] or 'someone'}: {text}"
+                messages.append({"date": _telegram_time(each), "from": name, "text": text})
+            yield {"id": chat.get("id"), "messages": messages}
+
+
+def _telegram_time(message: Json) -> str:
+    """`date` is by the clock, which may go back. The Unix time beside it gives its offset."""
+    if "date_unixtime" not in message:
+        return str(message["date"])
+    clock = datetime.fromisoformat(message["date"]).replace(tzinfo=UTC)
+    offset = clock - datetime.fromtimestamp(int(message["date_unixtime"]), UTC)
+    return clock.replace(tzinfo=timezone(offset)).isoformat()
 
 
 def joined(parts: Any) -> str:
@@ -198,6 +239,9 @@ def is_whatsapp(text: str) -> bool:
 def whatsapp_messages(text: str, left_out: LeftOut) -> Iterator[tuple[int, Json]]:
     """Each with the number of its first line. It goes on until a line starts with a time."""
     starts, line, counted = list(_WHATSAPP_LINE.finditer(text)), 1, 0
+    # Lines that someone pasted from another chat are stamped in another style.
+    styles = [(each["bracket"], bool(each["seconds"])) for each in starts]
+    starts = [each for each, style in zip(starts, styles, strict=True) if style == styles[0]]
     for start, end in zip(starts, [*(each.start() for each in starts[1:]), None], strict=True):
         line, counted = line + text.count("\n", counted, start.start()), start.start()
         if not (said := _WHATSAPP_SPEAKER.fullmatch(text[start.end() : end].rstrip())):
@@ -206,6 +250,14 @@ def whatsapp_messages(text: str, left_out: LeftOut) -> Iterator[tuple[int, Json]
             left_out[_ATTACHMENTS] += 1
         else:
             speaker, words = (_DIRECTION_MARKS.sub("", each) for each in said.groups())
-            time = f"{start[1]} {start[2].replace('.', ':')}{f' {start[3]}m' if start[3] else ''}"
             words = words.removesuffix("<This message was edited>")
-            yield line, {"time": time, "speaker": speaker.lstrip("~"), "text": words}
+            yield line, {"time": _stamp(start), "speaker": speaker.lstrip("~"), "text": words}
+
+
+def _stamp(start: re.Match[str]) -> str:
+    """Its time in ASCII digits, with am or pm."""
+    day = re.sub(r"[\s\u200f]", "", start["day"])
+    time = re.sub(r"\d", lambda d: str(int(d[0])), f"{day} {start['clock'].replace('.', ':')}")
+    if half := start["before"] or start["after"]:
+        time += " am" if re.fullmatch(_MORNING, half, re.IGNORECASE) else " pm"
+    return time

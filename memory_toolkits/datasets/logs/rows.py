@@ -15,7 +15,7 @@ from memory_toolkits.core.user_files.tables import find_header, parquet_records,
 from memory_toolkits.datasets.fields import fold
 from memory_toolkits.datasets.logs.columns import Columns, id_kind
 from memory_toolkits.datasets.logs.exports import Json, find_export, is_whatsapp, whatsapp_messages
-from memory_toolkits.datasets.logs.requests import find_resent, is_instruction, with_reply
+from memory_toolkits.datasets.logs.requests import Request, find_resent, is_instruction, with_reply
 
 _DEEPEST_OBJECT = 3
 _MESSAGE_LISTS = ("messages", "turns")
@@ -28,7 +28,7 @@ class Row(NamedTuple):
     timed_by: int = 0  # The number of the record whose time it has, for want of its own.
 
 
-_Record = tuple[str, list[Json], list[Row]]  # Its ids, the messages that it lists, and its rows.
+_Record = tuple[Request, list[Row]]
 
 
 class Message(NamedTuple):
@@ -82,15 +82,27 @@ def _from_records(path: Path, records: list[Json], columns: Columns, source: Sou
         source.format, source.kind = export.name, export.kind
         try:
             records = list(export.read(records, source.left_out))
-        except (AttributeError, KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
             problem = f"it lacks {error}" if isinstance(error, KeyError) else "a field is odd"
             raise InputError(f"{path} looks like {export.name}, but {problem}.") from None
-    by_record = _json_rows(path, [with_reply(record) for record in records], columns)
+    records = [with_reply(record) for record in records]
+    by_record = _json_rows(path, records, columns)
+    if not export and _ids_number_requests(records, [request for request, _ in by_record]):
+        by_record = _json_rows(path, [record | {"id": None} for record in records], columns)
     if not export and (repeated := _drop_resent(by_record)):
         source.format = "a log of requests"
         source.left_out["messages that were sent again"] += repeated
-    source.rows += (row for _, _, rows in by_record for row in rows)
+    source.rows += (row for _, rows in by_record for row in rows)
     return source
+
+
+def _ids_number_requests(records: list[Json], requests: list[Request]) -> bool:
+    """Each has an `id` of its own and no other, yet more go on from another than by chance."""
+    ids = [repr(record.get("id")) for record in records]
+    if len(set(ids)) < len(ids) or ids != [each.ids for each in requests]:
+        return False
+    resent = find_resent([each._replace(ids="") for each in requests])
+    return resent.continuations >= max(2, len(ids) / 4)
 
 
 def _json_rows(path: Path, records: list[Json], columns: Columns) -> list[_Record]:
@@ -104,12 +116,13 @@ def _json_rows(path: Path, records: list[Json], columns: Columns) -> list[_Recor
     for number, record in enumerate(records, 1):
         listed = next((v for k, v in record.items() if fold(k) in _MESSAGE_LISTS), None)
         if not isinstance(listed, list):
-            found.append(("", [], [Row(f"record {number}", respelt(record))]))
+            found.append((Request("", False, []), [Row(f"record {number}", respelt(record))]))
             continue
         shared = {k: v for k, v in _flat(record) if isinstance(v, str | int | float)}
         own_id = next((v for k, v in shared.items() if fold(k) == "id"), None)
         ids = [name for name in shared if id_kind(name) and fold(name) != "username"]
         whose = [shared[name] for name in ids + columns.candidates("conversation", shared)]
+        is_one_chat = not whose or bool(columns.candidates("conversation", shared))
         if own_id is not None and not Columns({}).candidates("conversation", shared):
             shared["conversation_id"] = own_id
         ids += columns.candidates("conversation", shared)
@@ -124,21 +137,23 @@ def _json_rows(path: Path, records: list[Json], columns: Columns) -> list[_Recor
             times = [] if has_time else columns.candidates("time", shared)
             cells = respelt({name: shared[name] for name in ids + times} | message)
             rows.append(Row(place, cells, unnamed, number if times else 0))
-        found.append((repr(whose or own_id) if whose or own_id is not None else "", listed, rows))
+        owner = repr(whose or own_id) if whose or own_id is not None else ""
+        found.append((Request(owner, is_one_chat, listed), rows))
     return found
 
 
 def _drop_resent(records: list[_Record]) -> int:
     """Leaves each message in the first record that holds it, and says how many went."""
-    resent = find_resent([(ids, messages) for ids, messages, _ in records])
+    resent = find_resent([request for request, _ in records])
     for place, count in resent.repeated.items():
-        _, messages, rows = records[place]
+        (_, _, messages), rows = records[place]
         said = [n for n, message in enumerate(messages) if not is_instruction(message)]
         rows[: said[count - 1] + 1 if count else 0] = []
     for place, first in resent.first.items():
-        if not records[place][0]:  # Without ids, it belongs to the record that began it.
-            rows, unnamed = records[place][2], records[first][2][0].unnamed
+        if not records[place][0].ids:  # Without ids, it belongs to the record that began it.
+            rows, unnamed = records[place][1], records[first][1][0].unnamed
             rows[:] = [row._replace(unnamed=unnamed) for row in rows]
+    records[:] = [records[place] for place in resent.repeated] or records
     return sum(resent.repeated.values())
 
 

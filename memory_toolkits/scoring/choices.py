@@ -48,6 +48,17 @@ _SECOND_LETTER = re.compile(
     r"(?:\([a-z]\)(?! (?:is|was)\b)|[a-z]\b(?! +\w|['’]))",
     re.IGNORECASE,
 )
+_ALTERNATIVE = re.compile(
+    r"[*_\s,(]*(?:\. (?=or ))?(?:(?:but|(?:al)?though) )?(?:it )?"
+    r"(?:(?:or|maybe|perhaps|possibly|(?:could|might|may) (?:also )?be) )+(?:option )?[*_]*"
+    r"(?:\([a-z]\)|(?-i:[B-H])\b|[a-z]\b(?! +\w|['’]))",
+    re.IGNORECASE,
+)
+_NOT_ASSERTED = re.compile(
+    r"(?:\b(?:nor|if|whether)|(?:n['’]t|not) (?:think|believe)(?: that)?) (?:the |option )?$",
+    re.IGNORECASE,
+)
+_EITHER_BOX = re.compile(r"[\s$]*(?:or|and|,|/)[\s$]*")
 
 _IN_PARENTHESES = re.compile(r"\(([a-z])\)")
 # `b`, `B) text` or `the answer is b.`, but not the article in `a boat`.
@@ -58,13 +69,17 @@ _BARE = re.compile(
 
 def chosen(question: Question, answer: str) -> str | None:
     """The one option that the answer names. A box or a stated answer outranks any mention."""
-    if boxes := _BOXED.findall(answer):
-        return chosen(question, f"Answer: {_LATEX.sub(' ', boxes[-1]).strip()}")
+    if boxes := list(_BOXED.finditer(answer))[-2:]:
+        if boxes[1:] and _EITHER_BOX.fullmatch(answer, boxes[0].end(), boxes[1].start()):
+            return None
+        return chosen(question, f"Answer: {_LATEX.sub(' ', boxes[-1][1]).strip()}")
     options = dict(zip(ascii_lowercase, question.choices, strict=False))
     text, plain = answer.lower(), _plain(answer)
     readings: tuple[Sequence[str | None], ...] = (
         [option for option in options.values() if _plain(option) == plain != "  "],
-        [options.get(letter) for letter in _stated(answer) if letter in options or not letter][-1:],
+        [options.get(each) for each in _stated(answer, options) if each in options or not each][
+            -1:
+        ],
         [options[letter] for letter in _IN_PARENTHESES.findall(text) if letter in options],
         [options[letter] for letter in _BARE.findall(text) if letter in options],
         [option for option in options.values() if _plain(option) in plain],
@@ -73,12 +88,18 @@ def chosen(question: Question, answer: str) -> str | None:
     return named.pop() if len(named) == 1 else None
 
 
-def _stated(answer: str) -> Iterator[str]:
+def _stated(answer: str, options: dict[str, str]) -> Iterator[str]:
     """The letter of each statement, of which the last one holds. Empty for a hedge."""
     for found in _STATED.finditer(answer):
         letter = next(filter(None, found.groups()))
         is_bare = found[0].endswith(letter) and _WORD_FOLLOWS.match(answer, found.end())
-        if _SECOND_LETTER.match(answer, found.end()) or answer[: found.start()].endswith(" or "):
+        before, after = answer[: found.start()][-40:], answer[found.end() :]
+        words = re.match(rf"[\s*_.:)]*{re.escape(options.get(letter.lower(), ''))}", after, re.I)
+        ends = found.end(), found.end() + (words.end() if words else 0)
+        if _NOT_ASSERTED.search(before):
+            continue
+        is_hedged = any(_ALTERNATIVE.match(answer, end) for end in ends)
+        if is_hedged or _SECOND_LETTER.match(answer, found.end()) or before.endswith(" or "):
             yield ""
         elif not (is_bare and letter in "aiI"):
             yield letter.lower()

@@ -63,10 +63,16 @@ def _lead(group: Group, others: Sequence[Row], tied: Sequence[Row]) -> str:
 
 
 def _controls(group: Group) -> str:
-    """Only where the best row is no better than a control that scores below it."""
+    """Only where the best row is no better than no memory, or a control that scores below it."""
     labels = {row.run_id: row.label for row in group.rows}
+    floors = {row.run_id for row in group.rows if row.layer == "NoMemory"}
     own = (test for test in group.control_comparisons if test.first == group.rows[0].run_id)
-    near = [t for t in own if t.difference >= 0 and t.p_value is not None and not t.significant]
+    near = [
+        test
+        for test in own
+        if (test.second in floors if test.difference < 0 else not test.significant)
+        and test.p_value is not None
+    ]
     names = fmt.listed([labels[test.second] for test in near], "or")
     return names and f"the tests do not put it above the control{'s' * bool(near[1:])} {names}"
 

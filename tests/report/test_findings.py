@@ -53,6 +53,13 @@ def test_a_row_no_better_than_a_control_is_said_to_be(written, tmp_path):
     assert "| 1 | A | +0.000 (p = 1.000) | +0.400 (p < 0.001) |" in markdown
 
 
+def test_a_leader_that_scores_below_no_memory_is_said_to(written):
+    names = ("NoMemory", "FullContext")
+    controls = [make_run(name, hits(18), control=True, layer=name) for name in names]
+    [group] = written(make_run("A", hits(9)), make_run("B", hits(1)), *controls)["groups"]
+    assert "do not put it above the control NoMemory;" in group["result"]
+
+
 def test_the_overview_keeps_each_datasets_metric_and_each_rows_settings(written, tmp_path):
     def run(dataset, layer, k, right, **more):
         names = {"dataset": dataset, "label": layer, "layer": layer}

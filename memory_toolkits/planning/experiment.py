@@ -102,7 +102,7 @@ class DatasetOptions(Options):
     dataset_type: str = option(
         "LoCoMo",
         "NAME",
-        "LoCoMo, LongMemEval, REALTALK, BEAM, PersonaMem, DialSim, JSONL or a plug-in",
+        "LoCoMo, LongMemEval, REALTALK, BEAM, PersonaMem, Memora, DialSim, JSONL or a plug-in",
     )
     dataset_path: UserPath | None = option(None, "FILE", "a file, or the word sample")
     split: Literal["dev", "test"] | None = option(

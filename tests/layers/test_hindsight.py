@@ -103,12 +103,14 @@ def test_a_killed_run_leaves_no_process_and_repeats_no_call(command, memtk, serv
 
 
 @real_server
-def test_a_long_history_is_built_again_without_a_call(memtk, server, shared_data):
+def test_a_long_history_is_found_from_its_start_and_rebuilt_for_free(memtk, server, shared_data):
     server.reply = scripted_replies
     data = ["--dataset-type", "LoCoMo", "--dataset-path", shared_data / "locomo10.json"]
     command = ["run", "--memory-type", "Hindsight", *data, "--end-idx", "1", *MODELS]
-    command += ["--max-questions", "1", "--retrieval-only"]
+    command += ["--max-questions", "8", "--retrieval-only"]
     assert memtk(*command)[0] == 0
+    cited = {each for line in question_lines("runs") for each in line["source_ids"]}
+    assert {"D1:1", "D2:1"} <= cited
     totals = server.totals()
     next(Path("runs").rglob("construction.json")).unlink()
     assert (memtk(*command)[0], server.totals()) == (0, totals)

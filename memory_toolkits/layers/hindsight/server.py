@@ -78,6 +78,8 @@ class Server(Guarded):
             "EMBEDDINGS_OPENAI_DIMENSIONS": dimensions,
             "VECTOR_INDEX_MIN_ROWS": 10**9,  # An approximate search would not be repeatable.
             "RERANKER_PROVIDER": "rrf",
+            # It is sized for a cross-encoder's scores. On fused ranks, half a year costs 30 places.
+            "RECENCY_DECAY_FUNCTION": "none",
         }
         pg0, how = self._postgres(python)
         options = [word for each in _POSTGRES_SETTINGS for word in ("-c", each)]

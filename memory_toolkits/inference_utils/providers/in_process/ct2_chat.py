@@ -67,10 +67,13 @@ class Ct2Chat(LoadedChat):
 
     def _write(self, prompt: list[int], budget: int, barred: list[int]) -> list[int]:
         written: list[int] = []
+        # The model's own thread frees the callback. Were that the last reference to `self`,
+        # the thread would free the model, wait for itself and abort the process.
+        closed = self._closed
 
         def should_stop(step: Any) -> bool:
             written.append(step.token_id)
-            return self._closed.is_set() or loop_start(written) is not None
+            return closed.is_set() or loop_start(written) is not None
 
         self._check_open()
         spelt = self._tokenizer.convert_ids_to_tokens

@@ -1,5 +1,6 @@
 """The reader of the demo, as the harness calls it."""
 
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,3 +59,13 @@ def test_the_window_is_wider_than_the_config_says(chat):
 def test_a_reply_that_loops_ends(chat):
     choice = chat.send(CHAT, body("Repeat: " + "la " * 40, max_tokens=60))["choices"][0]
     assert choice["finish_reason"] == "stop" and 0 < choice["message"]["content"].count("la") < 20
+
+
+def test_the_models_own_thread_never_holds_the_reader():
+    pytest.importorskip("ctranslate2")
+    for _ in range(4):
+        backend = Ct2Chat(REPO, "cpu")
+        backend.send(CHAT, body())
+        held = weakref.ref(backend)
+        del backend
+        assert held() is None

@@ -131,14 +131,14 @@ def test_seven_rows_count_what_the_server_counted(
     assert {layer: row["status"] for layer, row in rows.items()} == dict.fromkeys(
         SEVEN_LAYERS, "complete"
     )
-    summed = sum((Counter(row_totals(row, CHAT_COUNTS)) for row in rows.values()), Counter())
-    assert summed == {name: server.totals()[name] for name in CHAT_COUNTS}
+    paid, needed = completed_chats(server), Counter()
 
     # The server cannot tell the layers apart, so it counts each one's run alone.
     for layer, row in rows.items():
         server.requests.clear()
         assert memtk("run", "--memory-type", layer, *flags, "--output-dir", layer)[0] == 0
         served = server.totals()
+        needed |= completed_chats(server)
         alone = row_totals(leaderboard_rows(tmp_path / layer)[0], served)
         assert row_totals(row, CHAT_COUNTS) == {name: served[name] for name in CHAT_COUNTS}, layer
         # A cached vector costs its share of the batch that first brought it.
@@ -146,6 +146,8 @@ def test_seven_rows_count_what_the_server_counted(
         if layer == "MemZeroGraph":  # Its entity names recur, and each stage counts its own.
             assert 1 <= alone.pop("embedding_tokens") / served.pop("embedding_tokens") < 1.2
         assert alone == served, layer
+    # A request that two rows make counts in both, and is paid for once.
+    assert paid == needed
 
 
 def kill_in_mid_conversation(server, arguments, env, python):

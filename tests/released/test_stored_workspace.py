@@ -123,9 +123,9 @@ def run_case(memtk, case):
 
 
 @pytest.fixture(autouse=True)
-def _as_then(server, monkeypatch):
+def _as_then(server, monkeypatch, tmp_path):
     server.reply = scripted_replies
-    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.syspath_prepend(tmp_path)  # Ahead of the folders that earlier tests left there.
     monkeypatch.delitem(sys.modules, "notes_layer", raising=False)
     yield
     sys.modules.pop("notes_layer", None)

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pytest
 
-import memory_toolkits
 from memory_toolkits.core.types import Query
 from memory_toolkits.layers.baselines.file_agent import tools
 from memory_toolkits.layers.interface.config import Affects
@@ -16,9 +15,8 @@ from tests.support.classic_replies import FILTERED, calls, chat
 from tests.support.harness import (
     MODELS,
     REPOSITORY,
-    leaderboard_rows,
+    forecast_and_run,
     scripted_replies,
-    write_history,
 )
 
 QUERY = Query("What of topic5x?")
@@ -79,18 +77,8 @@ def test_check_layer_passes_with_every_prompt_in_use(memtk, server, name, settin
     ids=str,
 )
 def test_the_ledger_is_the_servers_and_the_forecast_is_near(memtk, server, name, settings):
-    write_history("a.jsonl", chat(80, a_day=10, words=30), [5, 50])
-    experiment = {
-        "layers": [{"memory_type": name, "settings": settings}],
-        "dataset_type": "JSONL",
-        "dataset_path": "a.jsonl",
-        "llm_model": "gpt-4o-mini",
-        "embedder": "text-embedding-3-small",
-        "retrieval_only": True,
-    }
-    forecast = [usage for each in memory_toolkits.estimate(**experiment) for usage in each.usage]
-    memory_toolkits.run(**experiment)
-    [row], served = leaderboard_rows("runs"), server.totals()
+    forecast, row = forecast_and_run(name, settings, chat(80, a_day=10, words=30))
+    served = server.totals()
     assert (row["status"], row["doubts"]) == ("complete", [])
     assert {n: sum(used[n] for used in row["usage"].values() if used) for n in served} == served
     assert sum(usage.calls for usage in forecast) == pytest.approx(served["calls"], rel=0.3)

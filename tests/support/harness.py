@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import memory_toolkits
+
 REPOSITORY = Path(__file__).parents[2]
 MODELS = ["--llm-model", "gpt-4o-mini", "--embedder", "text-embedding-3-small"]
 SEVEN_LAYERS = ["FullContext", "NaiveRAG", "AtomMem", "A-MEM", "MemZero", "MemZeroGraph", "LangMem"]
@@ -39,6 +41,23 @@ def write_history(path, turns, asked):
         {"question": f"What of topic{n}x?", "answer": "So on", "evidence": [n]} for n in asked
     ]
     Path(path).write_text(json.dumps({"id": "a", "turns": said, "questions": questions}))
+
+
+def forecast_and_run(name, settings, turns):
+    """One layer's forecast usage, and its row after a retrieval-only run on `turns`."""
+    write_history("a.jsonl", turns, [5, 50])
+    experiment = {
+        "layers": [{"memory_type": name, "settings": settings}],
+        "dataset_type": "JSONL",
+        "dataset_path": "a.jsonl",
+        "llm_model": "gpt-4o-mini",
+        "embedder": "text-embedding-3-small",
+        "retrieval_only": True,
+    }
+    forecast = [usage for each in memory_toolkits.estimate(**experiment) for usage in each.usage]
+    memory_toolkits.run(**experiment)
+    [row] = leaderboard_rows("runs")
+    return forecast, row
 
 
 def layer_flags(*layers):

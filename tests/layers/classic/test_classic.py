@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import memory_toolkits
 from memory_toolkits.core.types import Query
 from memory_toolkits.inference_utils.accounting.tokens import TokenCounter
 from memory_toolkits.layers.classic.shared import pack, split_text
@@ -17,8 +16,8 @@ from tests.support.harness import (
     CLASSIC_LAYERS,
     MODELS,
     REPOSITORY,
+    forecast_and_run,
     leaderboard_rows,
-    write_history,
 )
 
 pytestmark = pytest.mark.slow
@@ -102,25 +101,13 @@ def test_the_example_config_holds_the_defaults(name):
     ids=str,
 )
 def test_the_ledger_is_the_servers_and_the_forecast_is_near(memtk, server, name, settings):
-    write_history("a.jsonl", chat(80, a_day=10, words=30), [5, 50])
-    experiment = {
-        "layers": [{"memory_type": name, "settings": settings}],
-        "dataset_type": "JSONL",
-        "dataset_path": "a.jsonl",
-        "llm_model": "gpt-4o-mini",
-        "embedder": "text-embedding-3-small",
-        "retrieval_only": True,
-    }
-    estimates = memory_toolkits.estimate(**experiment)
-    memory_toolkits.run(**experiment)
-    [row] = leaderboard_rows("runs")
+    forecast, row = forecast_and_run(name, settings, chat(80, a_day=10, words=30))
     assert row["status"] == "complete"
     served = server.totals()
     assert {n: sum(used[n] for used in row["usage"].values() if used) for n in served} == served
     # The mock's count of what it reads is rough, and leaves out the tools.
     count = TokenCounter(None).count
     read = sum(count(r.prompt + json.dumps(r.body.get("tools", ""))) for r in server.chats)
-    forecast = [usage for estimate in estimates for usage in estimate.usage]
     assert sum(usage.calls for usage in forecast) == pytest.approx(served["calls"], rel=0.3)
     assert sum(usage.input_tokens for usage in forecast) == pytest.approx(read, rel=0.3)
 
